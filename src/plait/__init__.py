@@ -1,0 +1,1 @@
+"""A fusing compiler for ordinary NumPy and scipy.sparse code."""
