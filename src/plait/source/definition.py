@@ -22,14 +22,15 @@ from plait.source.trees import function_definition, lambda_definition, replaced
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _PRIVATE_NAME = re.compile(r"\b__\w*\b(?<!__)")
 
-# A failure is kept as its reason, because an exception's traceback would keep the key alive.
-_definitions: weakref.WeakKeyDictionary[CodeType, ast.FunctionDef | str] = weakref.WeakKeyDictionary()
+# Keyed by identity, because code from different files can compare equal. A failure is kept as its
+# reason, because an exception's traceback would keep the code alive.
+_definitions: dict[int, ast.FunctionDef | str] = {}
 
 
 def definition_of(function: FunctionType) -> ast.FunctionDef:
     """The function's tree, with real line numbers and mangled names, and no decorators, defaults or annotations."""
     code = function.__code__
-    found = _definitions.get(code)
+    found = _definitions.get(id(code))
     if found is None:
         try:
             found = _find(function)
@@ -37,7 +38,8 @@ def definition_of(function: FunctionType) -> ast.FunctionDef:
             found = error.reason
         except RecursionError:
             raise SourceUnavailable(f"{code.co_qualname} is nested too deeply to analyse") from None
-        _definitions[code] = found
+        _definitions[id(code)] = found
+        weakref.finalize(code, _definitions.pop, id(code), None)
     if isinstance(found, str):
         raise SourceUnavailable(found)
     return found
@@ -138,7 +140,8 @@ def _candidates(tree: ast.Module, code: CodeType) -> list[ast.FunctionDef | ast.
             lambdas.append(node)
         pending.extend(ast.iter_child_nodes(node))
     ends = {(end_line, end_column) for _, end_line, _, end_column in code.co_positions()}
-    return sorted(lambdas, key=lambda node: (node.body.end_lineno, node.body.end_col_offset) not in ends)
+    lambdas.sort(key=lambda node: (node.body.end_lineno, node.body.end_col_offset) not in ends)
+    return [*lambdas]
 
 
 def _bare(node: ast.FunctionDef | ast.Lambda) -> ast.FunctionDef | ast.Lambda:

@@ -62,6 +62,17 @@ def blocks_of(statement: ast.stmt) -> Iterator[tuple[ast.AST, str]]:
         yield statement, "body"
 
 
+def with_blocks(statement: ast.stmt, blocks: Sequence[list[ast.stmt]]) -> ast.stmt:
+    """A copy of the statement with other blocks, given in the order of `blocks_of`."""
+    copy = replaced(statement)
+    for field in ("cases", "handlers"):
+        if hasattr(copy, field):
+            setattr(copy, field, [replaced(part) for part in getattr(copy, field)])
+    for (owner, field), block in zip(blocks_of(copy), blocks, strict=True):
+        setattr(owner, field, block)
+    return copy
+
+
 def without_location(text: str) -> Any:
     """A parsed statement to use as a template, since the fields of a node vary with the Python version."""
     template = ast.parse(text).body[0]
