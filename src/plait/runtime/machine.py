@@ -1,0 +1,154 @@
+"""Describes the CPU, and turns LLVM IR text into object code or assembly for it."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+# Plans arrive vectorised and hoisted, so they need tidying only. Each name is one of llvmlite's `add_<name>_pass`.
+PASSES = ("always_inliner", "sroa", "instruction_combine", "simplify_cfg")
+
+# Held around every use of LLVM, and across `fork`, so that a child never inherits a compiler that is in use.
+LLVM_LOCK = threading.RLock()
+os.register_at_fork(before=LLVM_LOCK.acquire, after_in_parent=LLVM_LOCK.release, after_in_child=LLVM_LOCK.release)
+
+
+@dataclass(frozen=True)
+class Target:
+    """A CPU to generate code for. `has_masked_memory` is about lanes of 32 and 64 bits."""
+
+    triple: str
+    cpu: str
+    features: str
+    vector_bytes: int
+    has_fma: bool
+    has_masked_memory: bool
+
+
+@cache
+def llvm() -> Any:
+    """`llvmlite.binding`, initialised. It is imported on first use because that takes about 100 ms."""
+    with LLVM_LOCK:
+        from llvmlite import binding
+
+        binding.initialize_native_target()
+        binding.initialize_native_asmprinter()
+        return binding
+
+
+@cache
+def host_target() -> Target:
+    """This machine's CPU, or the one that `PLAIT_CPU` names."""
+    if cpu := os.environ.get("PLAIT_CPU"):
+        return target_for_cpu(cpu)
+    with LLVM_LOCK:
+        triple, cpu, features = llvm().get_process_triple(), llvm().get_host_cpu_name(), llvm().get_host_cpu_features()
+    if not triple.startswith("x86_64"):
+        return Target(triple, cpu, features.flatten(), 16, has_fma=True, has_masked_memory=False)
+    has_avx2 = features.get("avx2", False)
+    has_avx512 = all(features.get(f"avx512{part}") for part in ("f", "vl", "bw", "dq"))
+    vector_bytes = 64 if has_avx512 else 32 if has_avx2 else 16
+    return Target(triple, cpu, features.flatten(), vector_bytes, features.get("fma", False), has_avx2)
+
+
+_PROBE = """
+define void @probe(ptr %integers, ptr %floats) {
+  %i = load <16 x i32>, ptr %integers
+  %product = mul <16 x i32> %i, %i
+  store <16 x i32> %product, ptr %integers
+  %x = load <16 x float>, ptr %floats
+  %fused = call <16 x float> @llvm.fmuladd.v16f32(<16 x float> %x, <16 x float> %x, <16 x float> %x)
+  store <16 x float> %fused, ptr %floats
+  ret void
+}
+"""
+
+
+def target_for_cpu(cpu: str) -> Target:
+    """The target for an LLVM CPU name of this machine's architecture, such as `x86-64` or `skylake-avx512`."""
+    with LLVM_LOCK:
+        triple = llvm().get_process_triple()
+    if not triple.startswith("x86_64"):
+        return Target(triple, cpu, "", 16, has_fma=True, has_masked_memory=False)
+    # llvmlite cannot list a CPU's features, so see what LLVM emits. In 64-bit mode an unknown name would abort.
+    text = assembly(_PROBE, Target("i386-unknown-linux-gnu", cpu, "", 16, False, False))
+    if "xmm" not in text:
+        raise ValueError(f"{cpu!r} is not LLVM's name for an x86-64 CPU; try x86-64, haswell or skylake-avx512")
+    products = "".join(line for line in text.splitlines() if "pmul" in line)
+    vector_bytes = 64 if "zmm" in products else 32 if "ymm" in products else 16
+    return Target(triple, cpu, "", vector_bytes, has_fma="vfmadd" in text, has_masked_memory=vector_bytes > 16)
+
+
+def compile_object(
+    llvm_text: str, target: Target | None = None, *, passes: Sequence[str] | None = None, level: int = 2
+) -> bytes:
+    """Object code for `llvm_text`. Floating-point operations round as written unless their own flags say otherwise."""
+    with _prepared(llvm_text, target or host_target(), PASSES if passes is None else passes, level) as (
+        machine,
+        module,
+    ):
+        return bytes(machine.emit_object(module))
+
+
+def assembly(llvm_text: str, target: Target | None = None) -> str:
+    """What `compile_object` would produce, as text."""
+    with _prepared(llvm_text, target or host_target(), PASSES, 2) as (machine, module):
+        return str(machine.emit_assembly(module))
+
+
+def new_machine(target: Target, level: int = 2) -> Any:
+    """A fresh llvmlite `TargetMachine`. The small code model reaches constants without spending a register."""
+    if target.triple != llvm().get_process_triple():
+        llvm().initialize_all_targets()
+        llvm().initialize_all_asmprinters()
+    architecture = llvm().Target.from_triple(target.triple)
+    return architecture.create_target_machine(target.cpu, target.features, level, reloc="pic", codemodel="small")
+
+
+# Reusing a machine keeps its tables of legal instructions, which take a millisecond to build.
+_shared_machine = cache(new_machine)
+
+# On x86-64 every external call goes straight through the offset table: LLVM's own calls by this flag, and the others
+# by `nonlazybind`. The alternative, a stub, needs memory that the loader fails to reserve, and it then aborts.
+_LIBRARY_CALLS_THROUGH_TABLE = '\n!llvm.module.flags = !{!999999}\n!999999 = !{i32 7, !"RtLibUseGOT", i32 1}\n'
+
+
+@contextmanager
+def _prepared(llvm_text: str, target: Target, passes: Sequence[str], level: int) -> Iterator[tuple[Any, Any]]:
+    binds_eagerly = target.triple.startswith("x86_64")
+    if binds_eagerly:
+        llvm_text += _LIBRARY_CALLS_THROUGH_TABLE
+    # A context never forgets a constant or a type, so each module gets its own.
+    with LLVM_LOCK, llvm().create_context() as context, llvm().parse_assembly(llvm_text, context) as module:
+        machine = _shared_machine(target, level)
+        module.triple = target.triple
+        module.data_layout = str(machine.target_data)
+        module.verify()
+        if passes:
+            _run_passes(module, machine, passes)
+        for function in module.functions if binds_eagerly else ():
+            if function.is_declaration and not function.name.startswith("llvm."):
+                function.add_function_attribute("nonlazybind")
+        yield machine, module
+
+
+def _run_passes(module: Any, machine: Any, passes: Sequence[str]) -> None:
+    manager = llvm().create_new_module_pass_manager()
+    try:
+        for name in passes:
+            getattr(manager, f"add_{name}_pass")()
+        # A builder keeps pointers into its last run, so it cannot be used twice.
+        with (
+            llvm().create_pipeline_tuning_options() as options,
+            llvm().create_pass_builder(machine, options) as builder,
+        ):
+            manager.run(module, builder)
+    finally:
+        # `close` would leak the manager: it inherits an empty `_dispose` ahead of the real one.
+        llvm().newpassmanagers.NewPassManager._dispose(manager)
+        manager.detach()
