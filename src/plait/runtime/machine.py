@@ -77,7 +77,7 @@ def target_for_cpu(cpu: str) -> Target:
         return Target(triple, cpu, "", 16, has_fma=True, has_masked_memory=False)
     # llvmlite cannot list a CPU's features, so see what LLVM emits. In 64-bit mode an unknown name would abort.
     text = assembly(_PROBE, Target("i386-unknown-linux-gnu", cpu, "", 16, False, False))
-    if "xmm" not in text:
+    if "pmul" not in text:
         raise ValueError(f"{cpu!r} is not LLVM's name for an x86-64 CPU; try x86-64, haswell or skylake-avx512")
     products = "".join(line for line in text.splitlines() if "pmul" in line)
     vector_bytes = 64 if "zmm" in products else 32 if "ymm" in products else 16

@@ -12,7 +12,7 @@ declare i32 @madvise(ptr, i64, i32)
 
 @heap = hidden global [$HEAP_BYTES x i8] zeroinitializer, align 64
 
-; Returns %owner if it is an unshared block with room for %bytes. Otherwise releases it, and returns a new block or null.
+; Returns %owner if it is an unshared block with room for %bytes. Otherwise releases it and returns a new one, or null.
 define ptr @plait_reserve(ptr %owner, i64 %bytes) nounwind {
 entry:
   %header = call ptr @header_of(ptr %owner)
