@@ -1,0 +1,355 @@
+"""Scalar expressions: immutable, interned nodes, so that equal means identical.
+
+An operation named like a NumPy or `scipy.special` ufunc means what that ufunc means. Operands already have the
+dtype that the operation works in; conversions are explicit casts. On int64, the operators `+`, `-` and `*` build
+polynomials in a normal form, which is what indices and extents are made of.
+"""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from plait.ir.buffer import Buffer
+
+DType = np.dtype[Any]
+Monomial = tuple["Expr", ...]
+Terms = dict[Monomial, int]
+
+BOOL: DType = np.dtype(np.bool_)
+INT32: DType = np.dtype(np.int32)
+INT64: DType = np.dtype(np.int64)
+UINT64: DType = np.dtype(np.uint64)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+
+COMPARISONS = frozenset({"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"})
+PREDICATES = COMPARISONS | {"isnan", "isinf", "isfinite", "signbit"}
+PREDICATES |= {"add_overflows", "subtract_overflows", "multiply_overflows"}
+
+_NOTHING: frozenset[Any] = frozenset()
+_interned: weakref.WeakValueDictionary[tuple[Any, ...], Expr] = weakref.WeakValueDictionary()
+serials = itertools.count()
+
+
+class Expr:
+    """One node. `variables` and `buffers` hold everything that it reads, at any depth."""
+
+    __slots__ = ("__weakref__", "_order", "args", "buffers", "depth", "dtype", "op", "value", "variables")
+
+    def __init__(self, op: str, dtype: DType, args: tuple[Expr, ...], value: Any) -> None:
+        self.op, self.dtype, self.args, self.value = op, dtype, args, value
+        self._order: tuple[Any, ...] | None = None
+        variables: frozenset[Variable] = _NOTHING
+        buffers: frozenset[Buffer] = frozenset((value,)) if op == "load" else _NOTHING
+        depth = 0
+        for arg in args:
+            if not arg.variables <= variables:
+                variables = variables | arg.variables if variables else arg.variables
+            if not arg.buffers <= buffers:
+                buffers = buffers | arg.buffers if buffers else arg.buffers
+            depth = max(depth, arg.depth + 1)
+        self.variables, self.buffers, self.depth = variables, buffers, depth
+
+    @property
+    def order(self) -> tuple[Any, ...]:
+        """A sort key that does not depend on addresses, so that every process prints the same IR."""
+        if self._order is None:
+            detail = self.value.serial if self.op == "load" else repr(self.value)
+            self._order = (1, self.op, self.dtype.num, detail, *(arg.order for arg in self.args))
+        return self._order
+
+    @property
+    def is_constant(self) -> bool:
+        return self.op == "constant"
+
+    def __add__(self, other: Operand) -> Expr:
+        return _arithmetic("add", self, other)
+
+    def __radd__(self, other: Operand) -> Expr:
+        return _arithmetic("add", constant(other, self.dtype), self)
+
+    def __sub__(self, other: Operand) -> Expr:
+        return _arithmetic("subtract", self, other)
+
+    def __rsub__(self, other: Operand) -> Expr:
+        return _arithmetic("subtract", constant(other, self.dtype), self)
+
+    def __mul__(self, other: Operand) -> Expr:
+        return _arithmetic("multiply", self, other)
+
+    def __rmul__(self, other: Operand) -> Expr:
+        return _arithmetic("multiply", constant(other, self.dtype), self)
+
+    def __truediv__(self, other: Operand) -> Expr:
+        return apply("divide", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Expr:
+        return apply("divide", other, self)
+
+    def __neg__(self) -> Expr:
+        return self * -1 if self.dtype == INT64 else apply("negative", self)
+
+    def __and__(self, other: Operand) -> Expr:
+        return apply("bitwise_and", self, other)
+
+    def __or__(self, other: Operand) -> Expr:
+        return apply("bitwise_or", self, other)
+
+    def __xor__(self, other: Operand) -> Expr:
+        return apply("bitwise_xor", self, other)
+
+    def __invert__(self) -> Expr:
+        return apply("invert", self)
+
+    def __lt__(self, other: Operand) -> Expr:
+        return apply("less", self, other)
+
+    def __le__(self, other: Operand) -> Expr:
+        return apply("less_equal", self, other)
+
+    def __gt__(self, other: Operand) -> Expr:
+        return apply("greater", self, other)
+
+    def __ge__(self, other: Operand) -> Expr:
+        return apply("greater_equal", self, other)
+
+    def __bool__(self) -> bool:
+        raise TypeError("an expression has no truth value until it runs")
+
+    def __repr__(self) -> str:
+        from plait.ir.printer import format_expression
+
+        return format_expression(self)
+
+
+Operand = Expr | bool | int | float
+
+
+class Variable(Expr):
+    """A value bound once: an input, a loop index or a `Let`. Integers may carry inclusive bounds."""
+
+    __slots__ = ("lower", "name", "serial", "upper")
+
+    def __init__(self, name: str, dtype: DType = INT64, lower: Expr | None = None, upper: Expr | None = None) -> None:
+        super().__init__("variable", dtype, (), None)
+        self.name, self.lower, self.upper, self.serial = name, lower, upper, next(serials)
+        self.variables = frozenset((self,))
+        self._order = (0, self.serial)
+
+
+def node(op: str, dtype: DType, args: tuple[Expr, ...], value: Any = None) -> Expr:
+    """The one node with these parts, with no simplification."""
+    key = (op, dtype.num, args, value.hex() if type(value) is float else value)
+    found = _interned.get(key)
+    if found is None:
+        found = _interned[key] = Expr(op, dtype, args, value)
+    return found
+
+
+def constant(value: Any, dtype: DType = INT64) -> Expr:
+    """A constant, rounded or wrapped to `dtype`."""
+    if dtype.kind == "f":
+        if dtype.itemsize < 8:
+            with np.errstate(over="ignore"):
+                value = dtype.type(value)
+        value = float(value)
+    elif dtype.kind == "b":
+        value = bool(value)
+    else:
+        half = 1 << (8 * dtype.itemsize - 1) if dtype.kind == "i" else 0
+        value = (int(value) + half) % (1 << 8 * dtype.itemsize) - half
+    return node("constant", dtype, (), value)
+
+
+ZERO, ONE = constant(0), constant(1)
+TRUE, FALSE = constant(True, BOOL), constant(False, BOOL)
+
+
+def as_expression(operand: Operand, dtype: DType = INT64) -> Expr:
+    return operand if isinstance(operand, Expr) else constant(operand, dtype)
+
+
+def _same_dtype(operands: tuple[Operand, ...]) -> tuple[Expr, ...]:
+    dtype = next((operand.dtype for operand in operands if isinstance(operand, Expr)), INT64)
+    return tuple([as_expression(operand, dtype) for operand in operands])
+
+
+def apply(op: str, *operands: Operand) -> Expr:
+    """An operation on operands of one dtype; Python numbers take the dtype of the others."""
+    args = _same_dtype(operands)
+    dtype = BOOL if op in PREDICATES else args[0].dtype
+    if all(arg.op == "constant" for arg in args) and isinstance(ufunc := getattr(np, op, None), np.ufunc):
+        with np.errstate(all="ignore"):
+            return constant(ufunc(*(arg.dtype.type(arg.value) for arg in args)), dtype)
+    if args[0].dtype == BOOL and (folded := _fold_logic(op, args)) is not None:
+        return folded
+    return node(op, dtype, args)
+
+
+def _fold_logic(op: str, args: tuple[Expr, ...]) -> Expr | None:
+    if op == "invert" and args[0].op == "invert":
+        return args[0].args[0]
+    if op in ("bitwise_and", "bitwise_or"):
+        neutral = TRUE if op == "bitwise_and" else FALSE
+        for one, other in (args, args[::-1]):
+            if one is neutral or one is other:
+                return other
+            if one.is_constant:
+                return one
+    return None
+
+
+def all_of(conditions: Iterable[Expr]) -> Expr:
+    result = TRUE
+    for condition in conditions:
+        result = result & condition
+    return result
+
+
+def _choice(op: str, condition: Expr, then: Operand, otherwise: Operand) -> Expr:
+    first, second = _same_dtype((then, otherwise))
+    if condition is TRUE or first is second:
+        return first
+    if condition is FALSE:
+        return second
+    if first is TRUE and second is FALSE:
+        return condition
+    return node(op, first.dtype, (condition, first, second))
+
+
+def select(condition: Expr, then: Operand, otherwise: Operand) -> Expr:
+    """Evaluates both sides and keeps one."""
+    return _choice("select", condition, then, otherwise)
+
+
+def branch(condition: Expr, then: Operand, otherwise: Operand) -> Expr:
+    """Evaluates only the chosen side, so the other may load out of bounds."""
+    return _choice("branch", condition, then, otherwise)
+
+
+def rarely(condition: Expr, slow: Expr, usual: Expr) -> Expr:
+    """Like `select`, but `slow` is evaluated only when the condition holds in some lane."""
+    return _choice("rarely", condition, slow, usual)
+
+
+def require(condition: Expr, value: Expr, exit_number: int) -> Expr:
+    """`value`, once the condition is seen to hold; otherwise the plan leaves by that exit."""
+    return value if condition is TRUE else node("require", value.dtype, (condition, value), exit_number)
+
+
+def cast(operand: Expr, dtype: DType) -> Expr:
+    """The conversion that `astype` makes."""
+    if operand.dtype == dtype:
+        return operand
+    if operand.is_constant:
+        with np.errstate(all="ignore"):
+            return constant(np.array(operand.value, operand.dtype).astype(dtype), dtype)
+    if operand.op == "cast" and _is_exact(operand.args[0].dtype, operand.dtype) and dtype == operand.args[0].dtype:
+        return operand.args[0]
+    return node("cast", dtype, (operand,))
+
+
+def _is_exact(source: DType, target: DType) -> bool:
+    return source == BOOL or (target.itemsize > source.itemsize and bool(np.can_cast(source, target)))
+
+
+def bitcast(operand: Expr, dtype: DType) -> Expr:
+    """The same bits, read as another dtype of the same size."""
+    if operand.is_constant and operand.dtype.kind != "f" and dtype.kind != "f":
+        return constant(operand.value, dtype)
+    return operand if operand.dtype == dtype else node("bitcast", dtype, (operand,))
+
+
+def libm(name: str, *args: Expr) -> Expr:
+    """A call of the C library's function of that name, lane by lane."""
+    return node("libm", args[0].dtype, args, name)
+
+
+def walk(roots: Iterable[Expr]) -> Iterator[Expr]:
+    """Each node below `roots` once, parents before the children that only they reach."""
+    stack = list(roots)[::-1]
+    seen: set[Expr] = set()
+    while stack:
+        current = stack.pop()
+        if current not in seen:
+            seen.add(current)
+            yield current
+            stack.extend(current.args[::-1])
+
+
+def terms(expression: Expr) -> Terms:
+    """An int64 expression as a map from monomials, which are sorted tuples of other nodes, to coefficients."""
+    if expression.op == "constant":
+        return {(): expression.value} if expression.value else {}
+    if expression.op == "product":
+        return {expression.args: 1}
+    if expression.op != "sum":
+        return {(expression,): 1}
+    offset, coefficients = expression.value
+    result: Terms = {(): offset} if offset else {}
+    for arg, coefficient in zip(expression.args, coefficients):
+        result[arg.args if arg.op == "product" else (arg,)] = coefficient
+    return result
+
+
+def _order(expression: Expr) -> tuple[Any, ...]:
+    return expression.order
+
+
+def polynomial(parts: Terms) -> Expr:
+    """The inverse of `terms`."""
+    scaled = {
+        monomial[0] if len(monomial) == 1 else node("product", INT64, monomial): coefficient
+        for monomial, coefficient in parts.items()
+        if monomial and coefficient
+    }
+    offset = parts.get((), 0)
+    if not scaled:
+        return constant(offset)
+    args = tuple(sorted(scaled, key=_order))
+    coefficients = tuple([scaled[arg] for arg in args])
+    if not offset and coefficients == (1,):
+        return args[0]
+    return node("sum", INT64, args, (offset, coefficients))
+
+
+def add_terms(total: Terms, other: Terms, scale: int = 1, factor: Monomial = ()) -> None:
+    """total += scale * factor * other"""
+    for monomial, coefficient in other.items():
+        if factor:
+            monomial = tuple(sorted(monomial + factor, key=_order)) if monomial else factor
+        if updated := total.get(monomial, 0) + scale * coefficient:
+            total[monomial] = updated
+        else:
+            total.pop(monomial, None)
+
+
+def _arithmetic(op: str, left: Expr, other: Operand) -> Expr:
+    if left.dtype != INT64:
+        return apply(op, left, other)
+    right = as_expression(other)
+    if op != "multiply":
+        if right is ZERO:
+            return left
+        total = terms(left)
+        add_terms(total, terms(right), 1 if op == "add" else -1)
+        return polynomial(total)
+    if left is ONE or right is ONE:
+        return right if left is ONE else left
+    total, factors = {}, terms(right)
+    for monomial, coefficient in terms(left).items():
+        add_terms(total, factors, coefficient, monomial)
+    return polynomial(total)
+
+
+def product(factors: Iterable[Expr]) -> Expr:
+    result = ONE
+    for factor in factors:
+        result = result * factor
+    return result
