@@ -1,0 +1,121 @@
+"""The table of operations: which are primitive, how the others are defined, and what each costs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache, partial
+
+from plait.elementary import arithmetic, division, floats, power
+from plait.ir.expression import COMPARISONS, FLOAT32, FLOAT64, DType, Expr, Variable, apply, libm, select
+
+# A definition takes the operands. It may return None for operands that are best left to the primitive.
+Definition = Callable[..., Expr | None]
+
+# The kinds of dtype for which the code generator has an instruction.
+_PRIMITIVES = {
+    **dict.fromkeys((*COMPARISONS, "add", "multiply"), "fiub"),
+    **dict.fromkeys(("subtract", "negative"), "fiu"),
+    **dict.fromkeys(("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "maximum", "minimum"), "iub"),
+    **dict.fromkeys(("left_shift", "right_shift", "truncated_divide", "fmod"), "iu"),
+    **dict.fromkeys(("divide", "fma", "sqrt", "floor", "ceil", "trunc", "rint", "copysign", "absolute"), "f"),
+    **dict.fromkeys(("add_overflows", "subtract_overflows", "multiply_overflows"), "i"),
+}
+
+_IN_LIBM = (
+    "exp exp2 exp10 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan arctan2 "
+    "sinh cosh tanh arcsinh arccosh arctanh hypot cbrt erf erfc"
+)
+
+# Each row gives names, kinds of dtype and their definition.
+_ROWS: list[tuple[str, str, Definition]] = [
+    ("positive conjugate", "fiu", arithmetic.identity),
+    ("floor ceil trunc", "iub", arithmetic.identity),
+    ("absolute", "ub", arithmetic.identity),
+    ("absolute", "i", arithmetic.integer_absolute),
+    ("fabs", "f", floats.absolute),
+    ("sign", "fiu", arithmetic.sign),
+    ("signbit", "f", floats.signbit),
+    ("square", "fiu", arithmetic.square),
+    ("reciprocal", "fiu", arithmetic.reciprocal),
+    ("divide", "f", arithmetic.divide),
+    ("fma", "iub", arithmetic.multiply_then_add),
+    ("maximum", "f", arithmetic.maximum),
+    ("minimum", "f", arithmetic.minimum),
+    ("fmax", "fiub", arithmetic.fmax),
+    ("fmin", "fiub", arithmetic.fmin),
+    ("isnan", "f", floats.isnan),
+    ("isinf", "f", arithmetic.isinf),
+    ("isfinite", "f", arithmetic.isfinite),
+    ("isnan isinf", "iub", arithmetic.never),
+    ("isfinite", "iub", arithmetic.always),
+    ("heaviside", "f", arithmetic.heaviside),
+    ("radians deg2rad", "f", arithmetic.radians),
+    ("degrees rad2deg", "f", arithmetic.degrees),
+    ("floor_divide", "iu", division.integer_floor_divide),
+    ("floor_divide", "f", division.floor_divide),
+    ("remainder", "iu", division.integer_remainder),
+    ("remainder", "f", division.remainder),
+    ("fmod", "iu", division.integer_fmod),
+    ("fmod", "f", division.fmod),
+    ("power", "iu", power.integer_power),
+    ("power", "f", lambda x, y: x * x if y.value == 2 else floats.sqrt(x) if y.value == 0.5 else libm("pow", x, y)),
+    *((name, "f", partial(libm, name.replace("arc", "a"))) for name in _IN_LIBM.split()),
+    ("ndtr", "f", lambda x: 0.5 * libm("erfc", x * -(0.5**0.5))),
+    ("expit", "f", lambda x: 1 / (1 + libm("exp", -x))),
+    ("xlogy", "f", lambda x, y: select(floats.equal(x, 0) & ~floats.isnan(y), 0, x * libm("log", y))),
+]
+_DEFINITIONS = {(name, kind): rule for names, kinds, rule in _ROWS for name in names.split() for kind in kinds}
+
+# What replaces a floating-point definition that relies on a fused multiply-add, where there is none.
+_WITHOUT_FMA: dict[str, Definition] = {
+    "fma": arithmetic.multiply_then_add,
+    "fmod": partial(libm, "fmod"),
+}
+
+_BINARY = COMPARISONS | {
+    *("add", "subtract", "multiply", "divide", "floor_divide", "truncated_divide", "remainder", "fmod", "power"),
+    *("bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift", "copysign", "heaviside"),
+    *("maximum", "minimum", "fmax", "fmin", "add_overflows", "subtract_overflows", "multiply_overflows"),
+    *("arctan2", "hypot", "logaddexp", "logaddexp2", "xlogy", "xlog1py"),
+}
+
+# In units of one vector addition, from the throughputs of Zen 3. Whatever is not listed counts as one.
+_COSTS = {"constant": 0, "variable": 0, "bitcast": 0, "divide": 6, "sqrt": 8, "truncated_divide": 40, "fmod": 40}
+
+
+def expand(expr: Expr, has_fma: bool) -> Expr | None:
+    """The definition of a composite operation, which may use other composite ones, or None for any other node."""
+    if not expr.args:
+        return None
+    kind = expr.args[0].dtype.kind
+    definition = _DEFINITIONS.get((expr.op, kind))
+    if kind == "f" and not has_fma:
+        definition = _WITHOUT_FMA.get(expr.op, definition)
+    return definition(*expr.args) if definition else None
+
+
+def supports(name: str, dtype: DType) -> bool:
+    """Whether the ufunc with this `__name__` can be compiled for operands that all have this dtype."""
+    if not dtype.isnative or (dtype.kind == "f" and dtype not in (FLOAT32, FLOAT64)):
+        return False
+    return dtype.kind in _PRIMITIVES.get(name, "") or (name, dtype.kind) in _DEFINITIONS
+
+
+@cache
+def cost(name: str, dtype: DType) -> int:
+    """Roughly how many vector instructions the operation takes on its usual path."""
+    count = 3 if name == "fma" else 2 if name in _BINARY else 1
+    pending = [apply(name, *(Variable("x", dtype) for _ in range(count)))]
+    seen: set[Expr] = set()
+    total = 0
+    while pending:
+        current = pending.pop()
+        if current in seen:
+            continue
+        seen.add(current)
+        if (definition := expand(current, has_fma=True)) is not None:
+            pending.append(definition)
+        else:
+            total += _COSTS.get(current.op, 1)
+            pending.extend(current.args[::2] if current.op == "rarely" else current.args)
+    return total
