@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cache, partial
 
-from plait.elementary import arithmetic, division, floats, power
-from plait.ir.expression import COMPARISONS, FLOAT32, FLOAT64, DType, Expr, Variable, apply, libm, select
+from plait.elementary import arithmetic, division, exponential, floats, logarithm, power, special, trigonometry
+from plait.ir.expression import COMPARISONS, FLOAT32, FLOAT64, DType, Expr, Variable, apply, constant, libm
 
 # A definition takes the operands. It may return None for operands that are best left to the primitive.
 Definition = Callable[..., Expr | None]
@@ -20,11 +20,6 @@ _PRIMITIVES = {
     **dict.fromkeys(("divide", "fma", "sqrt", "floor", "ceil", "trunc", "rint", "copysign", "absolute"), "f"),
     **dict.fromkeys(("add_overflows", "subtract_overflows", "multiply_overflows"), "i"),
 }
-
-_IN_LIBM = (
-    "exp exp2 exp10 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan arctan2 "
-    "sinh cosh tanh arcsinh arccosh arctanh hypot cbrt erf erfc"
-)
 
 # Each row gives names, kinds of dtype and their definition.
 _ROWS: list[tuple[str, str, Definition]] = [
@@ -58,18 +53,30 @@ _ROWS: list[tuple[str, str, Definition]] = [
     ("fmod", "iu", division.integer_fmod),
     ("fmod", "f", division.fmod),
     ("power", "iu", power.integer_power),
-    ("power", "f", lambda x, y: x * x if y.value == 2 else floats.sqrt(x) if y.value == 0.5 else libm("pow", x, y)),
-    *((name, "f", partial(libm, name.replace("arc", "a"))) for name in _IN_LIBM.split()),
-    ("ndtr", "f", lambda x: 0.5 * libm("erfc", x * -(0.5**0.5))),
-    ("expit", "f", lambda x: 1 / (1 + libm("exp", -x))),
-    ("xlogy", "f", lambda x, y: select(floats.equal(x, 0) & ~floats.isnan(y), 0, x * libm("log", y))),
+]
+# These are for floats alone, and each is named after its ufunc.
+_APPROXIMATIONS: list[Definition] = [
+    *(exponential.exp, exponential.exp2, exponential.exp10, exponential.expm1),
+    *(exponential.sinh, exponential.cosh, exponential.tanh),
+    *(logarithm.log, logarithm.log2, logarithm.log10, logarithm.log1p, logarithm.logaddexp, logarithm.logaddexp2),
+    *(logarithm.arcsinh, logarithm.arccosh, logarithm.arctanh),
+    *(trigonometry.sin, trigonometry.cos, trigonometry.tan),
+    *(trigonometry.arcsin, trigonometry.arccos, trigonometry.arctan, trigonometry.arctan2),
+    *(power.power, power.cbrt, power.hypot),
+    *(special.erf, special.erfc, special.ndtr, special.expit, special.log_expit, special.logit),
+    *(special.xlogy, special.xlog1py, special.entr),
 ]
 _DEFINITIONS = {(name, kind): rule for names, kinds, rule in _ROWS for name in names.split() for kind in kinds}
+_DEFINITIONS |= {(rule.__name__, "f"): rule for rule in _APPROXIMATIONS}
 
 # What replaces a floating-point definition that relies on a fused multiply-add, where there is none.
 _WITHOUT_FMA: dict[str, Definition] = {
     "fma": arithmetic.multiply_then_add,
-    "fmod": partial(libm, "fmod"),
+    "power": power.power_without_fma,
+    "exp10": lambda x: libm("pow", constant(10, x.dtype), x),
+    "erfc": partial(special.erfc, has_fma=False),
+    "ndtr": partial(special.ndtr, has_fma=False),
+    **{name: partial(libm, name) for name in ("fmod", "sin", "cos", "tan")},
 }
 
 _BINARY = COMPARISONS | {
