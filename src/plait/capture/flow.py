@@ -1,0 +1,215 @@
+"""Run-time control flow: branches, joins and loops, with the values that they carry."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, NoReturn
+
+from plait.capture.merging import Moves, Place, home_for
+from plait.capture.objects import Either
+from plait.graph.builder import Graph
+from plait.graph.errors import Invalid, Refusal
+from plait.graph.values import Scalar, Value, as_scalar
+from plait.ir import index
+from plait.ir import statement as ir
+from plait.ir.expression import Expr, Variable, cast, select, serials
+from plait.ir.rewrite import substitute
+
+State = dict[str, Value]
+_MOST_ROUNDS = 10
+
+
+class Terminated(Exception):
+    """The path being evaluated has jumped, returned or raised."""
+
+
+class Join:
+    """A point that several paths reach, each with its own state."""
+
+    def __init__(self) -> None:
+        self.scope = next(serials)
+        self.arrivals: list[tuple[ir.Body, State, int]] = []
+
+
+class Flow:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._joins: list[Join] = []
+        self._scopes: list[int] = []
+
+    @property
+    def certain_since(self) -> int:
+        """Whether the code here runs once for each time that something was made: true for later serials."""
+        return max([-1, *self._scopes, *(serial for join in self._joins for _, _, serial in join.arrivals)])
+
+    def fail(self, error: Exception) -> NoReturn:
+        self.graph.emit(ir.Return((), self.graph.failure(error)))
+        raise Terminated
+
+    def jump(self, join: Join, state: State) -> NoReturn:
+        join.arrivals.append((self.graph.body, state, next(serials)))
+        raise Terminated
+
+    @contextmanager
+    def _path(self, body: ir.Body, scope: int) -> Iterator[None]:
+        """Code that may run or not, so that an error in it is an exit and not the end of capture."""
+        self._scopes.append(scope)
+        try:
+            with self.graph.inside(body), suppress(Terminated):
+                try:
+                    yield
+                except Invalid as invalid:
+                    self.fail(invalid.error)
+        finally:
+            self._scopes.pop()
+
+    def _merge(self, scope: int, paths: Sequence[tuple[ir.Body, State]], statement: ir.Statement) -> State:
+        graph = self.graph
+        homes = {name: home_for(Place(graph, scope, name), [state[name] for _, state in paths]) for name in paths[0][1]}
+        for body, state in paths:
+            moves = Moves()
+            if not all(home.accept(state[name], moves) for name, home in homes.items()):
+                raise Refusal("the types of a variable cannot be reconciled")
+            with graph.inside(body):
+                moves.emit(graph, scope)
+        graph.emit(statement)
+        return {name: home.read() for name, home in homes.items()}
+
+    def block(self, run: Callable[[Join], State]) -> State:
+        """Runs code that may jump to its own end, and returns the state there."""
+        join, body = Join(), ir.Body()
+        self._joins.append(join)
+        try:
+            with self.graph.inside(body), suppress(Terminated):
+                try:
+                    self.jump(join, run(join))
+                except Invalid as invalid:
+                    if self.certain_since < 0:
+                        raise
+                    self.fail(invalid.error)
+        finally:
+            self._joins.pop()
+        paths = [(arrived, state) for arrived, state, _ in join.arrivals]
+        if not paths:
+            self._splice(body)
+            raise Terminated
+        if len(paths) == 1 and paths[0][0] is body:
+            self.graph.body += body
+            return paths[0][1]
+        merged = self._merge(join.scope, paths, ir.Block(body, join.scope))
+        for arrived, _ in paths:
+            if arrived is not body:
+                arrived.append(ir.Jump(join.scope))
+        return merged
+
+    def _splice(self, body: ir.Body) -> None:
+        """Continues the current body with another, which may end in a jump that is still to be written."""
+        self.graph.body += body
+        for join in self._joins:
+            join.arrivals = [(self.graph.body if at is body else at, *rest) for at, *rest in join.arrivals]  # type: ignore[misc]
+
+    def branch(self, condition: Expr, then: Callable[[], State], otherwise: Callable[[], State]) -> State:
+        known = self.graph.facts.known(condition)
+        if known is not None:
+            return then() if known else otherwise()
+        scope, location = next(serials), self.graph.location
+        statement = ir.If(condition, [], [])
+        paths: list[tuple[ir.Body, State]] = []
+        for body, run in ((statement.then, then), (statement.otherwise, otherwise)):
+            with self._path(body, scope):
+                paths.append((body, run()))
+        self.graph.location = location
+        if len(paths) == 2:
+            chosen = None if statement.then or statement.otherwise else _select_states(condition, *paths)
+            return self._merge(scope, paths, statement) if chosen is None else self._named(chosen)
+        if not paths:
+            self.graph.emit(statement)
+            raise Terminated
+        body, state = paths[0]
+        self.graph.emit(ir.If(~condition, statement.otherwise) if body is statement.then else ir.If(condition, statement.then))
+        self.graph.body += body
+        return state
+
+    def _named(self, state: State) -> State:
+        return {
+            name: Scalar(self.graph.let(value.expression), value.python) if isinstance(value, Scalar) else value
+            for name, value in state.items()
+        }
+
+    def choose(self, condition: Expr, then: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
+        name = self.graph.label
+        return self.branch(condition, lambda: {name: then()}, lambda: {name: otherwise()})[name]
+
+    def dispatch(self, operation: Callable[..., Value], *operands: Value) -> Value:
+        """Applies the operation to whichever alternative each operand has."""
+        either = next((operand for operand in operands if isinstance(operand, Either)), None)
+        if either is None:
+            return operation(*operands)
+
+        def from_position(position: int) -> Value:
+            def this() -> Value:
+                return self.dispatch(operation, *(either.alternatives[position] if o is either else o for o in operands))
+
+            if position == len(either.alternatives) - 1:
+                return this()
+            return self.choose(index.equal(either.tag, position), this, lambda: from_position(position + 1))
+
+        return _without_tag(from_position(0), either)
+
+    def loop(self, entry: State, make: Callable[[], ir.For | ir.Loop], trip: Callable[[State, Any], State]) -> State:
+        """Evaluates a trip again and again, until the homes of the carried values take what it hands back."""
+        graph, scope, location = self.graph, next(serials), self.graph.location
+        seen = {name: [value] for name, value in entry.items()}
+        marks = len(graph.body), len(graph.exits), [len(join.arrivals) for join in self._joins]
+        for _ in range(_MOST_ROUNDS):
+            homes = {name: home_for(Place(graph, scope, name), values) for name, values in seen.items()}
+            moves, statement, misfits = Moves(), make(), []
+            for name, home in homes.items():
+                home.accept(entry[name], moves)
+            moves.emit(graph, scope)
+            inner_scope = next(serials)
+            with self._path(statement.body, inner_scope):
+                state, moves = trip({name: home.read() for name, home in homes.items()}, statement), Moves()
+                misfits = [name for name, home in homes.items() if not home.accept(state[name], moves)]
+                moves.emit(graph, inner_scope)
+            graph.location = location
+            if not misfits:
+                graph.emit(statement)
+                if isinstance(statement, ir.Loop):
+                    raise Terminated
+                return {name: home.read() for name, home in homes.items()}
+            for name in misfits:
+                seen[name].append(state[name])
+            del graph.body[marks[0] :], graph.exits[marks[1] :]
+            for join, count in zip(self._joins, marks[2]):
+                del join.arrivals[count:]
+        raise Refusal(f"the type of {misfits[0]} keeps changing in a loop")
+
+
+def _select_states(condition: Expr, first: tuple[ir.Body, State], second: tuple[ir.Body, State]) -> State | None:
+    """Where two paths did nothing and differ only in scalars of one type, no branch is needed."""
+    state = {}
+    for name, value in first[1].items():
+        other = second[1][name]
+        if value is not other:
+            pair = [as_scalar(each) if isinstance(each, Scalar | int | float) else None for each in (value, other)]
+            if pair[0] is None or pair[1] is None or pair[0].type is not pair[1].type:
+                return None
+            value = Scalar(select(condition, pair[0].expression, pair[1].expression), pair[0].python)
+        state[name] = value
+    return state
+
+
+def _without_tag(result: Value, either: Either) -> Value:
+    """`total + x`, where total is still its first value 0 or already a scalar, is one addition in both cases."""
+    if isinstance(result, Scalar) and result.expression.op == "select" and len(either.alternatives) == 2:
+        condition, at_start, later = result.expression.args
+        start, held = either.alternatives
+        if condition is index.equal(either.tag, 0) and type(start) in (int, float) and isinstance(held, Scalar):
+            number = as_scalar(start)
+            assert number is not None
+            cell = held.expression
+            if isinstance(cell, Variable) and substitute(later, {cell: cast(number.expression, cell.dtype)}) is at_start:
+                return Scalar(later, result.python)
+    return result

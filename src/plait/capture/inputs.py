@@ -1,0 +1,179 @@
+"""Reads values from outside the region: arrays and numbers become inputs, and everything else becomes a guard."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import types
+from typing import Any
+
+import numpy as np
+
+from plait.capture.objects import Bound, External, Record, Unread
+from plait.capture.paths import Guard, Path
+from plait.graph.errors import Refusal
+from plait.graph.facts import LARGEST_EXTENT, Facts
+from plait.graph.values import PYTHON_DTYPES, Array, Scalar, Sparse, Value, python_number, supported
+from plait.ir import index
+from plait.ir.buffer import Buffer, dense_strides
+from plait.ir.expression import INT64, ONE, ZERO, Expr, Variable, all_of, apply, as_expression, product
+from plait.ir.statement import Window
+from plait.library.arguments import SMALL_EXTENT
+from plait.library.protocols import definition_for
+from plait.source import UNBOUND
+
+LONGEST_SEQUENCE = 256
+_USUAL_INT = 2**40  # an int argument this small can be added to indices with no check for overflow
+
+
+class Inputs:
+    """Lasts through every capture of one variant, so that a path keeps its symbols."""
+
+    def __init__(self, facts: Facts) -> None:
+        self.facts = facts
+        self.guards: dict[tuple[Path, str, Any], Guard] = {}
+        self.native: dict[Path, Variable | Window] = {}
+        self.objects: dict[Path, Any] = {}
+        self.origins: dict[int, Path] = {}  # by id: the values that stand for a whole outside object
+        self._values: dict[Path, Value] = {}
+
+    def start_again(self) -> None:
+        self._values, self.origins = {}, {}
+
+    def guard(self, path: Path, test: str, expected: Any) -> None:
+        self.guards.setdefault((path, test, expected if test in ("lacks", "has") else None), Guard(path, test, expected))
+
+    def force(self, value: Value) -> Value:
+        return self.lift(value.object, value.path) if isinstance(value, Unread) else value
+
+    def lift(self, value: Any, path: Path) -> Value:
+        if path not in self._values:
+            lifted = self._values[path] = self._lift(value, path)
+            if isinstance(lifted, Array | Scalar | Sparse) or (isinstance(lifted, tuple) and lifted):
+                self.origins[id(lifted)] = path
+        return self._values[path]
+
+    def _lift(self, value: Any, path: Path) -> Value:
+        kind = type(value)
+        fixed = value is None or value is ... or value is UNBOUND or kind is bool or isinstance(value, type | np.ufunc)
+        if fixed or (callable(value) and definition_for(value) is not None):
+            self.guard(path, "is", value)
+            return value
+        if kind is types.ModuleType:
+            self.guard(path, "is", value)
+            return External(value, Path(None, "constant", value))
+        try:
+            if kind is np.ndarray:
+                return self._array(value, path)
+            if kind in PYTHON_DTYPES or isinstance(value, np.generic):
+                return self._scalar(value, path)
+        except Refusal:
+            self.guard(path, "type", kind)
+            if kind is not int:
+                self.guard(path.attribute("dtype"), "equals", value.dtype)
+                return External(value, path, is_array=kind is np.ndarray)
+        self.guard(path, "type", kind)
+        if kind in (str, int) or isinstance(value, np.dtype):
+            self.guard(path, "equals", value)
+            return value
+        return self._compound(value, path)
+
+    def _compound(self, value: Any, path: Path) -> Value:
+        def part(name: str) -> Value:
+            return self.lift(getattr(value, name), path.attribute(name))
+
+        kind = type(value)
+        if (kind is tuple or is_named_tuple(kind)) and len(value) <= LONGEST_SEQUENCE:
+            return Record.of(kind, self.items(value, path))
+        if kind is slice:
+            return slice(part("start"), part("stop"), part("step"))
+        if kind is types.MethodType:
+            return Bound(part("__func__"), part("__self__"))
+        sparse = sys.modules.get("scipy.sparse")
+        if sparse and kind in (sparse.csr_array, sparse.csr_matrix):
+            arrays, shape = [part(name) for name in ("indptr", "indices", "data")], part("_shape")
+            usable = all(isinstance(array, Array) and array.rank == 1 for array in arrays) and len(shape) == 2
+            if usable and all(array.dtype.kind == "i" for array in arrays[:2]):
+                extents = [self._sparse_extent(extent) for extent in shape]
+                return Sparse(kind, tuple(extents), *arrays)
+        return External(value, path, is_array=hasattr(kind, "__array__") or bool(sparse and sparse.issparse(value)))
+
+    def _sparse_extent(self, extent: Value) -> Expr:
+        expression: Expr = extent.expression if isinstance(extent, Scalar) else as_expression(extent)
+        if expression.dtype != INT64 or not self.facts.decide(index.less_equal(0, expression)):
+            raise Refusal("the sparse matrix has an unusual shape")
+        return expression
+
+    def items(self, sequence: Any, path: Path) -> list[Value]:
+        if len(sequence) > LONGEST_SEQUENCE:
+            raise Refusal(f"a sequence has more than {LONGEST_SEQUENCE} items")
+        self.guard(path, "length", len(sequence))
+        return [self.lift(item, path.item(position)) for position, item in enumerate(sequence)]
+
+    def _scalar(self, value: Any, path: Path) -> Value:
+        python = type(value) in PYTHON_DTYPES
+        dtype = PYTHON_DTYPES[type(value)] if python else supported(value.dtype)
+        if (python and dtype == INT64 and not -(2**63) <= value < 2**63) or (not python and type(value) is not dtype.type):
+            raise Refusal("the number is not supported")
+        if path not in self.native:
+            variable = self.facts.symbol(path.label, int(value)) if dtype == INT64 else Variable(path.label, dtype)
+            self.native[path], self.objects[path] = variable, value
+            self.facts.inputs.add(variable)
+            if dtype == INT64:
+                self.facts.prefer(index.less_equal(-_USUAL_INT, variable) & index.less_equal(variable, _USUAL_INT))
+        expression = self.native[path]
+        assert isinstance(expression, Variable)
+        return python_number(self.facts.resolve(expression)) if python else Scalar(self.facts.resolve(expression))
+
+    def _array(self, array: np.ndarray[Any, Any], path: Path) -> Array:
+        dtype, facts, name = supported(array.dtype), self.facts, path.label
+        known = self.native.get(path)
+        if isinstance(known, Window):
+            raw_shape, raw_strides = known.shape, known.strides
+        else:
+            raw_shape = tuple(facts.symbol(f"{name}_{k}", n, 0, LARGEST_EXTENT) for k, n in enumerate(array.shape))
+            raw_strides = tuple(facts.symbol(f"{name}_stride{k}", step) for k, step in enumerate(array.strides))
+            self._specialise_extents(array, raw_shape)
+        shape = tuple(map(facts.resolve, raw_shape))
+        flags, forward = array.flags, tuple(range(array.ndim))
+        if flags.c_contiguous or flags.f_contiguous:
+            order = forward if flags.c_contiguous else forward[::-1]
+            strides = dense_strides(shape, order, dtype.itemsize)
+            if known is None:
+                matches = (
+                    index.equal(raw, stride) | index.equal(extent, 1) if facts.general else index.equal(raw, stride)
+                    for raw, stride, extent in zip(raw_strides, strides, shape)
+                    if extent is not ONE
+                )
+                facts.assume(all_of(matches) | index.equal(product(shape), 0))
+        else:
+            order = tuple(sorted(forward, key=lambda axis: -abs(array.strides[axis])))
+            if known is None:
+                self._specialise_strides(array, raw_strides, [axis for axis in order if array.shape[axis] != 1])
+            strides = tuple(ZERO if extent is ONE else facts.resolve(raw) for raw, extent in zip(raw_strides, shape))
+        buffer = Buffer(name, dtype, shape, order, "input", strides)
+        self.native[path], self.objects[path] = Window(buffer, ZERO, raw_shape, raw_strides), array
+        return Array(buffer, shape)
+
+    def _specialise_extents(self, array: np.ndarray[Any, Any], symbols: tuple[Expr, ...]) -> None:
+        """Extents of 1 broadcast. Small trailing ones, and both of a small matrix, are compiled in."""
+        is_small_matrix = array.ndim == 2 and max(array.shape) <= SMALL_EXTENT
+        for axis, (symbol, extent) in enumerate(zip(symbols, array.shape)):
+            if self.facts.general or self.facts.decide(index.equal(symbol, 1)):
+                continue
+            if (axis or is_small_matrix) and 0 < extent <= SMALL_EXTENT:
+                self.facts.pin(symbol)
+            elif axis and extent:
+                self.facts.decide(index.less(SMALL_EXTENT, symbol))
+
+    def _specialise_strides(self, array: np.ndarray[Any, Any], symbols: tuple[Expr, ...], order: list[int]) -> None:
+        """The layout class: which strides are zero, whether the smallest is one item, and their order."""
+        moving = [axis for axis in order if not self.facts.decide(index.equal(symbols[axis], 0))]
+        if moving:
+            self.facts.decide(index.equal(symbols[moving[-1]], array.itemsize))
+        for outer, inner in itertools.pairwise(moving):
+            self.facts.assume(apply("absolute", symbols[inner]) <= apply("absolute", symbols[outer]))
+
+
+def is_named_tuple(kind: type) -> bool:
+    return issubclass(kind, tuple) and hasattr(kind, "_fields") and kind.__getitem__ is tuple.__getitem__

@@ -1,0 +1,109 @@
+"""The Python objects that the evaluator models, beside the numbers and arrays of the graph."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from plait.capture.paths import Path
+from plait.graph.values import Symbolic, Value
+from plait.ir.expression import Expr, serials
+
+
+@dataclass(frozen=True, eq=False)
+class Unread:
+    """An argument that nothing has looked at yet, and which therefore has no guard."""
+
+    object: Any
+    path: Path
+
+
+@dataclass(frozen=True, eq=False)
+class External(Symbolic):
+    """An object from outside the region, guarded by type. Whatever is read from it is read again on each call."""
+
+    object: Any
+    path: Path
+    is_array: bool = False
+
+    @property
+    def type(self) -> type:
+        return type(self.object)
+
+
+class LocalList(list[Value]):
+    """A list made inside the region. `serial` tells whether run-time control flow has begun since."""
+
+    def __init__(self, items: Any = ()) -> None:
+        super().__init__(items)
+        self.serial = next(serials)
+
+
+class LocalDict(dict[Any, Value]):
+    def __init__(self, items: Any = ()) -> None:
+        super().__init__(items)
+        self.serial = next(serials)
+
+
+class Record(tuple[Value, ...]):
+    """A named tuple."""
+
+    type: Any
+
+    @classmethod
+    def of(cls, kind: Any, items: Any) -> tuple[Value, ...]:
+        if kind is tuple:
+            return tuple(items)
+        record = cls(items)
+        record.type = kind
+        return record
+
+
+@dataclass(frozen=True, eq=False)
+class Closure:
+    """A function defined inside the region."""
+
+    definition: ast.FunctionDef
+    parent: Any  # the frame that it was defined in
+    defaults: tuple[Value, ...]
+    keyword_defaults: dict[str, Value]
+    serial: int = field(default_factory=lambda: next(serials))
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    function: Value
+    receiver: Value
+
+
+@dataclass(frozen=True, eq=False)
+class Either(Symbolic):
+    """A value whose type is known only at run time: `tag` is the position of the alternative that it has.
+
+    While it is a number known at compile time, the scalar alternatives hold that number too.
+    """
+
+    tag: Expr
+    alternatives: tuple[Value, ...]
+
+
+@dataclass(eq=False)
+class Items(Symbolic):
+    """What iterating gives: `item(position)` for positions below `count`. An iterator can be `spent`."""
+
+    count: Expr
+    item: Callable[[Expr], Value]
+    unrolled: bool = False  # whether `item` needs a constant position
+    parallel: bool = False
+    spent: bool = False
+    serial: int = field(default_factory=lambda: next(serials))
+
+
+@dataclass(frozen=True, eq=False)
+class Deferred(Symbolic):
+    """A call with no side effect whose result only Python needs, such as an exception or its message."""
+
+    function: Callable[..., Any]
+    args: tuple[Value, ...]

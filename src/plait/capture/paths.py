@@ -1,0 +1,72 @@
+"""Access paths and the guards on them, as data, and the Python source that checks them on each call."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+_TESTS = {
+    "is": "{value} is not {expected}",
+    "type": "type({value}) is not {expected}",
+    "equals": "{value} != {expected}",
+    "length": "len({value}) != {expected}",
+    "keys": "tuple({value}) != {expected}",
+    "lacks": "{expected} in {value}",
+    "has": "{expected} not in {value}",
+}
+
+
+@dataclass(frozen=True)
+class Path:
+    """How to reach a value from the region's arguments or from a fixed object, with no side effect."""
+
+    parent: Path | None
+    step: Literal["argument", "constant", "attribute", "item"]
+    key: Any
+
+    def attribute(self, name: str) -> Path:
+        return Path(self, "attribute", name)
+
+    def item(self, key: Any) -> Path:
+        return Path(self, "item", key)
+
+    @property
+    def label(self) -> str:
+        """A readable name for the IR."""
+        if isinstance(self.key, str) and self.key.isidentifier() and self.key != "cell_contents":
+            return self.key
+        return "value" if self.parent is None else self.parent.label.strip("_")
+
+
+class Guard(NamedTuple):
+    path: Path
+    test: str
+    expected: Any
+
+
+class Reader:
+    """Writes the lines that follow paths and check guards. All that comes from user code goes in as a constant."""
+
+    def __init__(self, arguments: tuple[str, ...]) -> None:
+        self.lines: list[str] = []
+        self.constants: dict[str, Any] = {}
+        self._names = {Path(None, "argument", name): f"a{number}" for number, name in enumerate(arguments)}
+
+    def constant(self, value: Any) -> str:
+        self.constants[name := f"c{id(value):x}"] = value
+        return name
+
+    def read(self, path: Path) -> str:
+        if path.parent is None and path.step == "constant":
+            return self.constant(path.key)
+        if path not in self._names:
+            assert path.parent is not None
+            parent, name = self.read(path.parent), f"v{len(self._names)}"
+            step = f".{path.key}" if path.step == "attribute" else f"[{self.constant(path.key)}]"
+            self.lines.append(f"{name} = {parent}{step}")
+            self._names[path] = name
+        return self._names[path]
+
+    def check(self, guard: Guard) -> None:
+        test = _TESTS[guard.test].format(value=self.read(guard.path), expected=self.constant(guard.expected))
+        self.lines.append(f"if {test}: return MISS")

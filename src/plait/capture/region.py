@@ -1,0 +1,180 @@
+"""Captures a region: a whole function, or the longest run of statements at a site that can be compiled.
+
+It takes the values that reach the region in one call, and returns a program with the guards under which it stands
+for those statements on any call.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import itertools
+import types
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from plait.capture import results, statements
+from plait.capture.flow import Flow, Terminated
+from plait.capture.frame import Frame
+from plait.capture.inputs import Inputs
+from plait.capture.objects import External, Unread
+from plait.capture.paths import Path
+from plait.graph.builder import Graph
+from plait.graph.errors import Invalid, Refusal
+from plait.graph.facts import Facts
+from plait.graph.values import Value
+from plait.ir import statement as ir
+from plait.ir.aliasing import Aliases
+from plait.source import BREAK, CONTINUE, RETURN, UNBOUND, Liveness, Position, assigned_names
+
+FUNCTION = "$function"  # the first argument of every region
+_MOST_CAPTURES = 4
+
+
+@dataclass
+class Captured:
+    """`program` is None if nothing here is worth compiling; `count` statements then run in Python."""
+
+    inputs: Inputs
+    program: ir.Program | None
+    exits: list[object]
+    count: int = 0
+    refusal: Refusal | None = None
+    wasted: bool = False  # whether the refused statement had got to array work
+
+
+class _Stopped(Exception):
+    def __init__(self, count: int, refusal: Refusal, wasted: bool) -> None:
+        self.count, self.refusal, self.wasted = count, refusal, wasted
+
+
+def _has_work(body: ir.Body) -> bool:
+    return any(
+        isinstance(statement, ir.For | ir.Loop) or (isinstance(statement, ir.Store) and bool(statement.axes))
+        for statement in ir.every_statement(body)
+    )
+
+
+def _evaluate(inputs: Inputs, function: types.FunctionType, line: int, run: Callable[[Flow, External], None]) -> Captured:
+    """Evaluates until a pass learns no new equality, so that merged sizes are one symbol everywhere."""
+    facts = inputs.facts
+    for _ in range(_MOST_CAPTURES):
+        inputs.start_again()
+        graph = Graph(facts, ir.Location(function.__code__.co_filename, line))
+        facts.stale = False
+        with contextlib.suppress(Terminated):
+            run(Flow(graph), External(function, Path(None, "argument", FUNCTION)))
+        if not facts.stale:
+            break
+    program = ir.Program(list(inputs.native.values()), facts.guards, graph.body)
+    _guard_memory(program, inputs)
+    return Captured(inputs, program if _has_work(graph.body) else None, graph.exits)
+
+
+def _guard_memory(program: ir.Program, inputs: Inputs) -> None:
+    """Inputs that are written must be writeable, and overlap no other input unless they do in this call."""
+    arrays = {item.buffer: inputs.objects[path] for path, item in inputs.native.items() if isinstance(item, ir.Window)}
+    aliases = Aliases(program)
+    written = {alias for buffer in ir.buffers_written(program.body) for alias in aliases.of(buffer)}
+    program.writeable = [buffer for buffer in arrays if buffer in written]
+    if not all(arrays[buffer].flags.writeable for buffer in program.writeable):
+        raise _ReadOnly([path for path, item in inputs.native.items() if getattr(item, "buffer", None) in written])
+    for first, second in itertools.combinations(arrays, 2):
+        if first in written or second in written:
+            overlap = np.may_share_memory(arrays[first], arrays[second])
+            (program.overlaps if overlap else program.disjoint).append((first, second))
+
+
+class _ReadOnly(Exception):
+    """The region may write to arrays that are read-only in this call."""
+
+
+def _in_python(inputs: Inputs, count: int, refusal: Refusal | None = None, wasted: bool = False) -> Captured:
+    return Captured(inputs, None, [], count, refusal, wasted)
+
+
+def _refused(error: Exception, inputs: Inputs) -> Refusal:
+    """An invalid statement is left to Python too, which raises NumPy's own error."""
+    if isinstance(error, _ReadOnly):
+        for path in error.args[0]:
+            inputs.guard(path.attribute("flags").attribute("writeable"), "is", inputs.objects[path].flags.writeable)
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, RecursionError):
+        return Refusal("the code is nested too deeply")
+    refusal = Refusal("the statement raises", array_work=False)
+    refusal.invalid = True
+    return refusal
+
+
+def _unread(names: Sequence[str], values: Sequence[Any]) -> dict[str, Value]:
+    return {name: Unread(value, Path(None, "argument", name)) for name, value in zip(names, values)}
+
+
+def capture_function(
+    function: types.FunctionType, definition: ast.FunctionDef, names: Sequence[str], values: Sequence[Any], *, general: bool
+) -> Captured:
+    """The whole function, or nothing."""
+    inputs, liveness = Inputs(Facts(general=general)), Liveness(definition)
+
+    def run(flow: Flow, external: External) -> None:
+        def on_return(value: Value) -> NoReturn:
+            results.leave(frame, value)
+
+        frame = Frame(flow, inputs, external, liveness, _unread(names, values), on_return)
+        statements.execute_all(definition.body, frame)
+        on_return(None)
+
+    try:
+        return _evaluate(inputs, function, definition.lineno, run)
+    except (Refusal, Invalid, _ReadOnly, RecursionError) as error:
+        return _in_python(inputs, len(definition.body), _refused(error, inputs))
+
+
+def capture_site(function: types.FunctionType, position: Position, values: Sequence[Any], *, general: bool) -> Captured:
+    """As many statements as possible. The region's value is the answer that the site gives."""
+    count = len(position.statements)
+    for number, statement in enumerate(position.statements):
+        if assigned_names([statement]) & position.exposed:  # Python must see that assignment at once
+            count = number + (not hasattr(statement, "body"))
+            break
+    inputs = Inputs(Facts(general=general))
+    stopped = _Stopped(0, Refusal("it assigns a name that a handler or a closure reads", array_work=False), False)
+    stopped.refusal.nesting = [position.statements[0]]
+    while count:
+        inputs = Inputs(Facts(general=general))
+        try:
+            captured = _evaluate(inputs, function, position.statements[0].lineno, _site_run(inputs, position, values, count))
+        except _Stopped as error:
+            stopped, count = error, error.count
+        except _ReadOnly as error:
+            return _in_python(inputs, count, _refused(error, inputs))
+        else:
+            captured.count = count
+            return captured
+    return _in_python(inputs, 1, stopped.refusal, stopped.wasted)
+
+
+def _site_run(inputs: Inputs, position: Position, values: Sequence[Any], count: int) -> Callable[[Flow, External], None]:
+    def run(flow: Flow, external: External) -> None:
+        def answer(action: int, names: Sequence[str] | None) -> NoReturn:
+            results.leave(frame, (action, tuple(frame.names.get(name, UNBOUND) for name in names or ())))
+
+        def on_return(value: Value) -> NoReturn:
+            results.leave(frame, (RETURN, value))
+
+        frame = Frame(flow, inputs, external, position.liveness, _unread(position.names, values), on_return)
+        frame.loops.append((lambda: answer(BREAK, position.names_on_break), lambda: answer(CONTINUE, position.names_on_continue)))
+        number = mark = 0
+        try:
+            for number, statement in enumerate(position.statements[:count]):  # noqa: B007
+                mark = len(flow.graph.body)
+                statements.execute_all([statement], frame)
+            answer(count, position.names_at(count))
+        except (Refusal, Invalid, RecursionError) as error:
+            raise _Stopped(number, _refused(error, inputs), _has_work(flow.graph.body[mark:])) from None
+
+    return run

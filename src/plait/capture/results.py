@@ -1,0 +1,166 @@
+"""Leaves a region with a value: native code hands over numbers and arrays, and Python assembles the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from plait.capture.flow import Terminated
+from plait.capture.frame import Frame
+from plait.capture.objects import Deferred, Either, External, Record, Unread
+from plait.capture.paths import Path, Reader
+from plait.graph.errors import Refusal
+from plait.graph.values import Array, Range, Scalar, Value, is_static
+from plait.ir import statement as ir
+from plait.ir.expression import Expr
+from plait.library.arguments import describe
+from plait.library.protocols import definition_for
+from plait.runtime import Slot
+from plait.source import UNBOUND
+
+
+@dataclass(frozen=True, eq=False)
+class Output:
+    position: int
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """An exit with a value, whose recipe is made of outputs, paths, calls and constants."""
+
+    recipe: Any
+    slots: tuple[Slot, ...]
+    raises: bool
+    location: ir.Location
+
+    def source(self, reader: Reader) -> str:
+        """An expression over `out`, the tuple that native code returned. What is shared stays one object."""
+        uses: dict[int, int] = {}
+        for part in _parts(self.recipe):
+            uses[id(part)] = uses.get(id(part), 0) + 1
+        named: set[int] = set()
+
+        def text(recipe: Any) -> str:
+            if isinstance(recipe, Output):
+                return f"out[{recipe.position + 1}]"
+            if isinstance(recipe, Path):
+                return reader.read(recipe)
+            if not isinstance(recipe, Deferred):
+                return reader.constant(recipe)
+            if id(recipe) in named:
+                return f"r{id(recipe):x}"
+            args = "".join(f"{text(arg)}, " for arg in recipe.args)
+            made = f"({args})" if recipe.function is _tuple else f"{reader.constant(recipe.function)}({args})"
+            named.add(id(recipe))
+            return made if uses[id(recipe)] == 1 else f"(r{id(recipe):x} := {made})"
+
+        return text(self.recipe)
+
+
+def _parts(recipe: Any) -> Iterator[Any]:
+    yield recipe
+    for arg in recipe.args if isinstance(recipe, Deferred) else ():
+        yield from _parts(arg)
+
+
+def _tuple(*items: Any) -> tuple[Any, ...]:
+    return items
+
+
+def _list(*items: Any) -> list[Any]:
+    return list(items)
+
+
+def _dict(*items: Any) -> dict[Any, Any]:
+    return dict(zip(items[::2], items[1::2]))
+
+
+def _pick(tag: int, *options: Any) -> Any:
+    return options[tag]
+
+
+def _read_only(view: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    view.flags.writeable = False
+    return view
+
+
+class _Undecided(Exception):
+    """An array is among the alternatives of a value, and only one that exists can be handed over."""
+
+
+class _Exporter:
+    def __init__(self, frame: Frame, chosen: dict[Either, Value]) -> None:
+        self.origins, self.chosen = frame.inputs.origins, chosen
+        self.operands: list[Expr | ir.Window] = []
+        self.slots: list[Slot] = []
+        self.recipes: dict[int, Any] = {}
+
+    def output(self, operand: Expr | ir.Window, slot: Slot) -> Output:
+        self.operands.append(operand)
+        self.slots.append(slot)
+        return Output(len(self.slots) - 1)
+
+    def recipe(self, value: Value) -> Any:
+        if id(value) in self.origins:
+            return self.origins[id(value)]
+        if isinstance(value, Array | list | dict):
+            key = id(value.buffer if isinstance(value, Array) and value.index_map is None else value)
+            if key not in self.recipes:
+                self.recipes[key] = self._array(value) if isinstance(value, Array) else self._container(value)
+            return self.recipes[key]
+        if isinstance(value, Unread | External):
+            return value.path
+        if isinstance(value, Scalar):
+            return self.output(value.expression, Slot("python" if value.python else "numpy", value.dtype))
+        if is_static(value) or value is UNBOUND or definition_for(value) is not None:
+            return value
+        return self._container(value)
+
+    def _call(self, function: Any, *args: Value) -> Deferred:
+        return Deferred(function, tuple(map(self.recipe, args)))
+
+    def _container(self, value: Value) -> Any:
+        match value:
+            case Either() if value in self.chosen:
+                return self.recipe(self.chosen[value])
+            case Either(tag, options):
+                if not all(isinstance(option, Scalar) or is_static(option) or option is UNBOUND for option in options):
+                    raise _Undecided(value)
+                return self._call(_pick, Scalar(tag, python=True), *options)
+            case Record():
+                return Deferred(value.type._make, (self._call(_tuple, *value),))
+            case tuple() | list():
+                return self._call(_tuple if isinstance(value, tuple) else _list, *value)
+            case dict():
+                return self._call(_dict, *(part for pair in value.items() for part in pair))
+            case slice():
+                return self._call(slice, value.start, value.stop, value.step)
+            case Range(start, stop, step):
+                return self._call(range, *(Scalar(end, python=True) for end in (start, stop, step)))
+            case Deferred(function, args):
+                return self._call(function, *args)
+        raise Refusal(f"{describe(value)} that outlives compiled code is made in Python", array_work=False)
+
+    def _array(self, array: Array) -> Any:
+        is_view = array.index_map is not None
+        if is_view and array.buffer.kind == "local":
+            self.recipe(Array(array.buffer, array.buffer.shape))  # its base, as in NumPy
+        output = self.output(array.window(), Slot("view" if is_view or not array.writeable else "array", array.dtype, array.rank))
+        return output if array.writeable else Deferred(_read_only, (output,))
+
+
+def leave(frame: Frame, value: Value, *, raises: bool = False, chosen: dict[Either, Value] | None = None) -> NoReturn:
+    exporter, graph = _Exporter(frame, chosen or {}), frame.graph
+    try:
+        recipe = exporter.recipe(value)
+    except _Undecided as undecided:
+        either: Either = undecided.args[0]
+    else:
+        outcome = Outcome(recipe, tuple(exporter.slots), raises, graph.location)
+        graph.emit(ir.Return(tuple(exporter.operands), graph.add_exit(outcome)))
+        raise Terminated
+    frame.flow.dispatch(lambda option: leave(frame, value, raises=raises, chosen={**exporter.chosen, either: option}), either)
+    raise Terminated

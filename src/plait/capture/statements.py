@@ -1,0 +1,251 @@
+"""Executes statements on a frame. Conditions and trip counts known only at run time stay control flow."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import NoReturn
+
+from plait.capture import containers, expressions, results
+from plait.capture.flow import Join, State
+from plait.capture.frame import Frame
+from plait.capture.objects import Deferred, External, Items
+from plait.graph.errors import Refusal
+from plait.graph.values import Array, Transparent, Value
+from plait.ir import index
+from plait.ir import statement as ir
+from plait.ir.expression import ZERO, Expr, constant
+from plait.library import protocols
+from plait.source import UNBOUND, assigned_names, is_temporary
+
+_UNROLLED_TRIPS = 4
+
+
+def execute_all(statements: Iterable[ast.stmt], frame: Frame) -> None:
+    graph = frame.graph
+    for statement in statements:
+        location = graph.location = ir.Location(frame.function.object.__code__.co_filename, statement.lineno)
+        graph.label = "t"
+        try:
+            execute(statement, frame)
+        except Refusal as refusal:
+            refusal.location = refusal.location or location
+            refusal.nesting.append(statement)
+            raise
+
+
+@functools.singledispatch
+def execute(statement: ast.stmt, frame: Frame) -> None:
+    raise Refusal(f"{type(statement).__name__} statements run in Python", array_work=False)
+
+
+@execute.register(ast.Pass)
+@execute.register(ast.Global)
+@execute.register(ast.Nonlocal)
+def _nothing(statement: ast.stmt, frame: Frame) -> None:
+    if isinstance(statement, ast.Global) and frame.parent is not None:
+        raise Refusal("a nested function with a global statement runs in Python", array_work=False)
+
+
+@execute.register
+def _expression(statement: ast.Expr, frame: Frame) -> None:
+    expressions.evaluate(statement.value, frame)
+
+
+@execute.register(ast.Assign)
+@execute.register(ast.AnnAssign)
+def _assign(statement: ast.Assign | ast.AnnAssign, frame: Frame) -> None:
+    targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+    if isinstance(targets[0], ast.Name) and not is_temporary(targets[0].id):
+        frame.graph.label = targets[0].id
+    if statement.value is not None:
+        value = expressions.evaluate(statement.value, frame)
+        for target in targets:
+            expressions.unpack(target, value, frame, frame.bind)
+
+
+@execute.register
+def _augmented(statement: ast.AugAssign, frame: Frame) -> None:
+    python_operator = expressions.OPERATORS[type(statement.op)]
+
+    def combine(old: Value, operand: Value) -> Value:
+        if isinstance(old, Array):
+            return protocols.update(python_operator, frame.graph, old, containers.opened(frame, operand))
+        if isinstance(old, list | dict | External):
+            raise Refusal("this update in place runs in Python", array_work=protocols.holds_arrays(old))
+        return expressions.operate(frame, python_operator, old, operand)
+
+    def updated(old: Value) -> Value:
+        return frame.flow.dispatch(combine, old, expressions.evaluate(statement.value, frame))
+
+    match statement.target:
+        case ast.Name(name):
+            old = frame.look_up(name)
+            if (new := updated(old)) is not old:
+                frame.bind(name, new)
+        case ast.Subscript(owner, key_node):
+            container, key = expressions.evaluate(owner, frame), expressions.evaluate(key_node, frame)
+            old = expressions.with_key(frame, containers.get_item, container, key)
+            new = updated(old)
+            if new is not old or not (isinstance(container, External) and container.type in (list, dict)):
+                expressions.with_key(frame, containers.set_item, container, key, new)
+        case ast.Attribute(owner, name):
+            holder = expressions.evaluate(owner, frame)
+            old = expressions.get_attribute(frame, holder, name)
+            if updated(old) is not old or not containers.is_plain_store(holder, name):
+                raise Refusal("attributes are assigned in Python", array_work=False)
+
+
+@execute.register
+def _delete(statement: ast.Delete, frame: Frame) -> None:
+    for target in statement.targets:
+        if not isinstance(target, ast.Name):
+            raise Refusal("items and attributes are deleted in Python", array_work=False)
+        frame.look_up(target.id)
+        frame.bind(target.id, UNBOUND)
+
+
+@execute.register
+def _define(statement: ast.FunctionDef, frame: Frame) -> None:
+    if statement.decorator_list:
+        raise Refusal("a decorated function is made in Python", array_work=False)
+    frame.bind(statement.name, expressions.close_over(statement, statement.args, frame))
+
+
+@execute.register
+def _return(statement: ast.Return, frame: Frame) -> None:
+    frame.on_return(None if statement.value is None else expressions.evaluate(statement.value, frame))
+
+
+@execute.register
+def _with(statement: ast.With, frame: Frame) -> None:
+    for item in statement.items:
+        if item.optional_vars or not isinstance(expressions.evaluate(item.context_expr, frame), Transparent):
+            raise Refusal("`with` runs in Python", array_work=False)
+    execute_all(statement.body, frame)
+
+
+def _raise_error(frame: Frame, kind: Value, nodes: Sequence[ast.expr]) -> NoReturn:
+    if not (isinstance(kind, type) and issubclass(kind, BaseException)):
+        raise Refusal("this raise runs in Python", array_work=False)
+    results.leave(frame, Deferred(kind, tuple(expressions.message(node, frame) for node in nodes)), raises=True)
+
+
+@execute.register
+def _raise(statement: ast.Raise, frame: Frame) -> None:
+    match statement:
+        case ast.Raise(ast.Call(kind, args, []), None):
+            _raise_error(frame, expressions.evaluate(kind, frame), args)
+        case ast.Raise(ast.Name() as kind, None):
+            _raise_error(frame, expressions.evaluate(kind, frame), [])
+    raise Refusal("this raise runs in Python", array_work=False)
+
+
+@execute.register
+def _assert(statement: ast.Assert, frame: Frame) -> None:
+    if __debug__:
+        text = [statement.msg] if statement.msg else []
+        test = expressions.condition(statement.test, frame)
+        frame.flow.branch(test, dict, lambda: _raise_error(frame, AssertionError, text))
+
+
+def _changed(frame: Frame, statement: ast.stmt, live: frozenset[str]) -> frozenset[str]:
+    return assigned_names([statement]) & live
+
+
+@execute.register
+def _if(statement: ast.If, frame: Frame) -> None:
+    test = expressions.condition(statement.test, frame)
+    before, changed = dict(frame.names), _changed(frame, statement, frame.liveness.after(statement))
+
+    def arm(body: list[ast.stmt]) -> State:
+        frame.names = dict(before)
+        execute_all(body, frame)
+        return frame.state(changed)
+
+    merged = frame.flow.branch(test, lambda: arm(statement.body), lambda: arm(statement.orelse))
+    frame.names = before | merged
+
+
+@execute.register
+def _break(statement: ast.Break, frame: Frame) -> None:
+    frame.loops[-1][0]()
+
+
+@execute.register
+def _continue(statement: ast.Continue, frame: Frame) -> None:
+    frame.loops[-1][1]()
+
+
+class _LoopRun:
+    """One `for` or `while` statement: its trips, its `else` clause and the place where `break` lands."""
+
+    def __init__(self, statement: ast.For | ast.While, frame: Frame, end: Join) -> None:
+        self.statement, self.frame, self.end, self.before = statement, frame, end, dict(frame.names)
+        self.carried = _changed(frame, statement, frame.liveness.loop_head(statement))
+        self.lasting = _changed(frame, statement, frame.liveness.after(statement))
+
+    def trip(self, state: State, begin: Callable[[], object]) -> State:
+        frame, flow = self.frame, self.frame.flow
+        frame.names = self.before | state
+        begin()
+
+        def body(next_trip: Join) -> State:
+            frame.loops.append(
+                (lambda: flow.jump(self.end, frame.state(self.lasting)), lambda: flow.jump(next_trip, frame.state(self.carried)))
+            )
+            try:
+                execute_all(self.statement.body, frame)
+            finally:
+                frame.loops.pop()
+            return frame.state(self.carried)
+
+        return flow.block(body)
+
+    def finish(self, state: State) -> State:
+        self.frame.names = self.before | state
+        execute_all(self.statement.orelse, self.frame)
+        return self.frame.state(self.lasting)
+
+
+def _run_loop(statement: ast.For | ast.While, frame: Frame, run: Callable[[_LoopRun], State]) -> None:
+    before = dict(frame.names)
+    frame.names = before | frame.flow.block(lambda end: run(_LoopRun(statement, frame, end)))
+
+
+@execute.register
+def _for(statement: ast.For, frame: Frame) -> None:
+    items: Items = containers.items_of(frame, expressions.evaluate(statement.iter, frame))
+
+    def run(loop: _LoopRun) -> State:
+        def trip(state: State, position: Expr) -> State:
+            return loop.trip(state, lambda: expressions.unpack(statement.target, items.item(position), frame, frame.bind))
+
+        state = frame.state(loop.carried)
+        if items.unrolled or (items.count.is_constant and items.count.value <= _UNROLLED_TRIPS):
+            for position in range(containers.known_count(frame, items)):
+                state = trip(state, constant(position))
+            return loop.finish(state)
+        name = statement.target.id if isinstance(statement.target, ast.Name) else "trip"
+
+        def make() -> ir.For:
+            return ir.For([], index.axis(items.count, name), ZERO, items.count, independent=items.parallel)
+
+        return loop.finish(frame.flow.loop(state, make, lambda state, made: trip(state, made.variable)))
+
+    _run_loop(statement, frame, run)
+
+
+@execute.register
+def _while(statement: ast.While, frame: Frame) -> None:
+    def run(loop: _LoopRun) -> State:
+        def test() -> None:
+            state = frame.state(loop.carried)
+            goes_on = expressions.condition(statement.test, frame)
+            frame.flow.branch(goes_on, dict, lambda: frame.flow.jump(loop.end, loop.finish(state)))
+            frame.names = loop.before | state
+
+        return frame.flow.loop(frame.state(loop.carried), lambda: ir.Loop([]), lambda state, _: loop.trip(state, test))
+
+    _run_loop(statement, frame, run)

@@ -1,0 +1,198 @@
+"""The graph builder: the primitives in which the library defines every operation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from plait.graph.errors import Invalid, Refusal
+from plait.graph.facts import LARGEST_EXTENT, Facts
+from plait.graph.values import Array, Scalar, Value, python_number
+from plait.ir import index
+from plait.ir import statement as ir
+from plait.ir.buffer import Buffer, Shape
+from plait.ir.combiner import ANY, Combiner
+from plait.ir.expression import FALSE, INT64, TRUE, ZERO, DType, Expr, Variable, constant
+
+MOST_STATEMENTS = 20_000
+DEEPEST_SCALAR = 16  # a longer chain of scalar operations gets a name, which keeps recursion shallow
+
+Element = Callable[..., Expr]
+Extent = Expr | Element
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An exit that raises. With no error, compiled code cannot go on and Python takes over if it still can."""
+
+    error: Exception | None
+    location: ir.Location
+
+
+class Graph:
+    def __init__(self, facts: Facts, location: ir.Location) -> None:
+        self.facts, self.location = facts, location
+        self.body: ir.Body = []
+        self.exits: list[object] = []
+        self.label = "t"  # names new buffers after the variable being assigned
+        self.statement_count = 0
+        self._axes: dict[tuple[int, Expr], Variable] = {}
+
+    def emit(self, statement: ir.Statement) -> None:
+        self.statement_count += 1
+        if self.statement_count > MOST_STATEMENTS:
+            raise Refusal(f"the code unrolls to more than {MOST_STATEMENTS} operations")
+        statement.lines = (self.location,)
+        self.body.append(statement)
+
+    @contextmanager
+    def inside(self, body: ir.Body) -> Iterator[None]:
+        outer, self.body = self.body, body
+        try:
+            yield
+        finally:
+            self.body = outer
+
+    @contextmanager
+    def loop(self, count: Expr) -> Iterator[Variable]:
+        """Statements made inside run for each index in turn."""
+        loop = ir.For([], index.axis(count), ZERO, count)
+        with self.inside(loop.body):
+            yield loop.variable
+        self.emit(loop)
+
+    def add_exit(self, description: object) -> int:
+        self.exits.append(description)
+        return len(self.exits) - 1
+
+    def failure(self, error: Exception | None) -> int:
+        return self.add_exit(Failure(error, self.location))
+
+    def check(self, condition: Expr, error: Exception | None) -> None:
+        """Raises `error` unless the condition holds. With None, leaves the region to Python instead."""
+        holds = self.facts.decide(condition)
+        if holds is None:
+            self.emit(ir.Check(condition, self.failure(error)))
+        elif not holds:
+            raise Invalid(error) if error else Refusal("a number is beyond what 64 bits hold")
+
+    def check_each(self, shape: Shape, condition: Element, error: Exception) -> None:
+        """Raises `error` unless the condition holds at every index."""
+        if condition(*self.axes(shape)) is not TRUE:
+            if shape:
+                self.check(~self.let(self.reduce((), shape, lambda *at: ~condition(*at), ANY).at()), error)
+            else:
+                self.check(self.let(condition()), error)
+
+    def let(self, value: Expr, *, extent: bool = False) -> Expr:
+        """The value as it is now, whatever is written later. An `extent` is known not to be negative."""
+        if not value.buffers and value.depth < DEEPEST_SCALAR and not extent:
+            return value
+        variable = Variable(self.label, value.dtype, *((ZERO, constant(LARGEST_EXTENT)) if extent else ()))
+        self.emit(ir.Let(variable, value))
+        return variable
+
+    def scalar(self, value: Expr) -> Scalar:
+        return Scalar(self.let(value))
+
+    def number(self, value: Expr) -> Value:
+        """A Python bool, int or float."""
+        return python_number(self.let(value))
+
+    def result(self, array: Array) -> Value:
+        """What NumPy returns for a computed array: a scalar if it has no axes."""
+        return array if array.shape else self.scalar(array.at())
+
+    def axes(self, extents: Sequence[Expr]) -> tuple[Variable, ...]:
+        """Operations of one shape share their axes, so that fusing them needs no substitution."""
+        for key in enumerate(extents):
+            if key not in self._axes:
+                self._axes[key] = index.axis(key[1], "ijklmnop"[key[0] % 8])
+        return tuple(self._axes[key] for key in enumerate(extents))
+
+    def empty(self, shape: Sequence[Expr], dtype: DType, order: Sequence[int] | None = None) -> Array:
+        buffer = Buffer(self.label, dtype, shape, order)
+        self.emit(ir.Declare(buffer))
+        return Array(buffer, buffer.shape)
+
+    def define(self, shape: Sequence[Expr], element: Element, order: Sequence[int] | None = None) -> Array:
+        """A new array with `element(*indices)` at each index."""
+        axes = self.axes(shape)
+        value = element(*axes)
+        array = self.empty(shape, value.dtype, order)
+        self.emit(ir.Store((array.buffer,), array.locate(axes), (value,), None, axes, array.shape, defines=True))
+        return array
+
+    def reduce_tuple(
+        self,
+        shape: Sequence[Expr],
+        over: Sequence[Extent],
+        elements: Callable[..., tuple[Expr, ...]],
+        combiner: Combiner,
+        order: Sequence[int] | None = None,
+    ) -> list[Array]:
+        """Combines `elements(*indices, *reduced)` over the extents `over`, which may be functions of the indices."""
+        outer = self.axes(shape)
+        extents = (*shape, *(extent if isinstance(extent, Expr) else extent(*outer) for extent in over))
+        axes = self.axes(extents)
+        values = elements(*axes)
+        arrays = [self.empty(shape, value.dtype, order) for value in values]
+        buffers = tuple(array.buffer for array in arrays)
+        self.emit(ir.Store(buffers, arrays[0].locate(outer), values, combiner, axes, extents, defines=True))
+        return arrays
+
+    def reduce(
+        self,
+        shape: Sequence[Expr],
+        over: Sequence[Extent],
+        element: Element,
+        combiner: Combiner,
+        order: Sequence[int] | None = None,
+    ) -> Array:
+        return self.reduce_tuple(shape, over, lambda *at: (element(*at),), combiner, order)[0]
+
+    def write(
+        self,
+        target: Array,
+        shape: Sequence[Expr],
+        element: Element,
+        place: Callable[..., Sequence[Expr]] = lambda *at: at,
+        combiner: Combiner | None = None,
+        where: Element = lambda *at: TRUE,
+    ) -> None:
+        """target[place(*indices)] = element(*indices) over `shape`, or combined with what is there.
+
+        All elements are computed before any is stored, as in NumPy. Where places repeat, the last one wins.
+        """
+        if not target.writeable:
+            raise Invalid(ValueError("assignment destination is read-only"))
+        axes = self.axes(shape)
+        parts = [element(*axes), where(*axes), *target.locate(place(*axes))]
+        if shape:  # fusion removes these copies again wherever the target cannot overlap their source
+            order = target.order() if target.shape == tuple(shape) else None
+            parts = [self._snapshot(shape, part, order) for part in parts]
+        if parts[1] is not FALSE:
+            self.emit(ir.Store((target.buffer,), tuple(parts[2:]), (parts[0],), combiner, axes, tuple(shape), parts[1]))
+
+    def _snapshot(self, shape: Sequence[Expr], value: Expr, order: Sequence[int] | None) -> Expr:
+        return self.define(shape, lambda *_: value, order).at(*self.axes(shape)) if value.buffers else value
+
+    def static(self, value: Value, purpose: str) -> Value:
+        """A value with its run-time integers pinned to what they are in this call."""
+        if isinstance(value, tuple | list):
+            return tuple(self.static(item, purpose) for item in value)
+        if not isinstance(value, Scalar | Array):
+            return value
+        if isinstance(value, Scalar) and value.expression.is_constant:
+            return value.type(value.expression.value)
+        pinned = self.facts.pin(value.expression) if isinstance(value, Scalar) and value.dtype == INT64 else None
+        if pinned is None:
+            raise Refusal(f"{purpose} depends on data")
+        return pinned
+
+    def decide(self, condition: Expr, purpose: str) -> bool:
+        answer = self.facts.decide(condition)
+        if answer is None:
+            raise Refusal(f"{purpose} depends on data")
+        return answer

@@ -1,0 +1,50 @@
+"""Which buffers may share memory: inputs that overlap, and references with whatever they may point at."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from plait.ir.buffer import Buffer
+from plait.ir.statement import Bind, Program, every_statement
+
+
+class Aliases:
+    """The relation is not transitive: two references that are swapped in a loop never meet."""
+
+    def __init__(self, program: Program) -> None:
+        self._others: defaultdict[Buffer, set[Buffer]] = defaultdict(set)
+        for pair in program.overlaps:
+            self._add(*pair)
+        binds = [statement for statement in every_statement(program.body) if isinstance(statement, Bind)]
+        while sum([self._follow(bind) for bind in binds]):
+            pass
+
+    def _add(self, first: Buffer, second: Buffer) -> bool:
+        if second in self.of(first):
+            return False
+        self._others[first].add(second)
+        self._others[second].add(first)
+        return True
+
+    def _follow(self, bind: Bind) -> bool:
+        changed = False
+        sources = [window.buffer for window in bind.operands]
+        for reference, source in zip(bind.references, sources):
+            shared = self.of(source)
+            lasting = [other for other in shared if other not in bind.references and bind.outlives(other)]
+            together = [other for other, its_source in zip(bind.references, sources) if its_source in shared]
+            for other in lasting + together:
+                changed |= self._add(reference, other)
+        return changed
+
+    def of(self, buffer: Buffer) -> set[Buffer]:
+        """The buffer and all that may share its memory."""
+        return {buffer, *self._others.get(buffer, ())}
+
+    def of_all(self, buffers: Iterable[Buffer]) -> set[Buffer]:
+        return set().union(*map(self.of, buffers))
+
+    def is_visible(self, buffer: Buffer) -> bool:
+        """Whether the caller can see what is written to it."""
+        return any(other.kind == "input" for other in self.of(buffer))

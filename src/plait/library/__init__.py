@@ -1,0 +1,8 @@
+"""NumPy, SciPy and Python's numbers as short definitions over the graph builder, one module to a family.
+
+Importing a module fills the tables in `tables`; capture reaches them through `protocols`.
+"""
+
+from plait.library import contractions, creation, masks, numbers, protocols, reductions, sparse, ufuncs, views
+
+__all__ = ["contractions", "creation", "masks", "numbers", "protocols", "reductions", "sparse", "ufuncs", "views"]

@@ -1,0 +1,191 @@
+"""Functions that make or copy arrays."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from plait.graph.builder import Graph
+from plait.graph.errors import Invalid, Refusal
+from plait.graph.values import Array, Scalar, Value, as_scalar
+from plait.ir import index
+from plait.ir.expression import FLOAT64, INT64, ONE, DType, Expr, apply, cast, select
+from plait.library.arguments import (
+    as_array,
+    as_dtype,
+    as_extent,
+    as_flag,
+    as_integer,
+    as_order,
+    as_shape,
+    convert,
+    is_contiguous,
+)
+from plait.library.broadcasting import stretch
+from plait.library.indexing import set_item, trip_count
+from plait.library.tables import FUNCTIONS, function, method
+from plait.library.ufuncs import as_operand, result_dtype
+
+
+def _filled(graph: Graph, shape: tuple[Expr, ...], value: Value, dtype: DType, order: tuple[int, ...]) -> Array:
+    if value is None:
+        return graph.empty(shape, dtype, order)
+    scalar = as_scalar(value)
+    source = stretch(graph, as_array(graph, value, dtype if scalar is not None and scalar.type is int else None), shape)
+    return graph.define(shape, lambda *at: cast(source.at(*at), dtype), order)
+
+
+def _new(value: Value, graph: Graph, shape: Value, dtype: Value = None, order: Value = "C") -> Array:
+    extents = as_shape(graph, shape)
+    return _filled(graph, extents, value, as_dtype(dtype, FLOAT64), as_order(graph, order, len(extents)))
+
+
+def _new_like(value: Value, graph: Graph, a: Value, dtype: Value = None, order: Value = "K", *, shape: Value = None) -> Array:
+    like = as_array(graph, a)
+    extents = like.shape if shape is None else as_shape(graph, shape)
+    axes = as_order(graph, order, like) if len(extents) == like.rank else as_order(graph, order.replace("K", "C"), len(extents))
+    return _filled(graph, extents, value, as_dtype(dtype, like.dtype), axes)
+
+
+for _value, _plain, _like in ((None, np.empty, np.empty_like), (0, np.zeros, np.zeros_like), (1, np.ones, np.ones_like)):
+    FUNCTIONS[_plain], FUNCTIONS[_like] = functools.partial(_new, _value), functools.partial(_new_like, _value)
+
+
+@function(np.full)
+def full(graph: Graph, shape: Value, fill_value: Value, dtype: Value = None, order: Value = "C") -> Array:
+    return _new(fill_value, graph, shape, as_dtype(dtype, as_operand(graph, fill_value).dtype), order)
+
+
+@function(np.full_like)
+def full_like(
+    graph: Graph, a: Value, fill_value: Value, dtype: Value = None, order: Value = "K", *, shape: Value = None
+) -> Array:
+    return _new_like(as_operand(graph, fill_value), graph, a, dtype, order, shape=shape)
+
+
+@method("fill", Array)
+def fill(graph: Graph, a: Array, value: Value) -> None:
+    if as_scalar(value) is None:
+        raise Refusal("fill is supported with a number")
+    set_item(graph, a, ..., value)
+
+
+def _copy(graph: Graph, array: Array, dtype: DType, order: Value) -> Array:
+    return graph.define(array.shape, lambda *at: cast(array.at(*at), dtype), as_order(graph, order, array))
+
+
+@function(np.array)
+def array(graph: Graph, object: Value, dtype: Value = None, *, copy: Value = True, order: Value = "K") -> Array:
+    source = as_array(graph, object, None if dtype is None else as_dtype(dtype, FLOAT64))
+    wanted, order = as_dtype(dtype, source.dtype), order or "K"
+    if copy is False or isinstance(copy, Scalar):
+        raise Refusal("copy=False is not supported")
+    fits = wanted == source.dtype and (order in "KA" or is_contiguous(graph, source, as_order(graph, order, source)))
+    return source if fits and (copy is None or source is not object) else _copy(graph, source, wanted, order)
+
+
+@function(np.asarray, np.asanyarray)
+def asarray(graph: Graph, a: Value, dtype: Value = None, order: Value = None, *, copy: Value = None) -> Array:
+    return array(graph, a, dtype, copy=copy, order=order)
+
+
+def _as_contiguous(order: str, graph: Graph, a: Value, dtype: Value = None) -> Array:
+    result = asarray(graph, a, dtype, order)
+    return result if result.shape else result.view([ONE], lambda _: ())
+
+
+FUNCTIONS[np.ascontiguousarray] = functools.partial(_as_contiguous, "C")
+FUNCTIONS[np.asfortranarray] = functools.partial(_as_contiguous, "F")
+function(np.copy)(lambda graph, a, order="K": array(graph, a, order=order))
+method("copy", Array)(lambda graph, a, order="C": array(graph, a, order=order))
+method("copy", Scalar)(lambda graph, a: a)
+
+
+@function(np.astype)
+@method("astype", Array, Scalar)
+def astype(graph: Graph, x: Value, dtype: Value, order: Value = "K", *, copy: Value = True) -> Value:
+    if isinstance(x, Scalar) and not x.python:
+        return graph.scalar(cast(x.expression, as_dtype(dtype, FLOAT64)))
+    if not isinstance(x, Array):
+        raise Refusal("astype needs an array")
+    return array(graph, x, as_dtype(dtype, FLOAT64), copy=as_flag(graph, copy) or None, order=order)
+
+
+def _numpy_scalar(dtype: DType, graph: Graph, value: Value = 0) -> Value:
+    scalar = as_scalar(value)
+    if scalar is None:
+        return graph.result(asarray(graph, value, dtype))
+    return graph.scalar(convert(graph, scalar, dtype) if scalar.python else cast(scalar.expression, dtype))
+
+
+for _code in "?bhilBHILfd":
+    FUNCTIONS[np.dtype(_code).type] = functools.partial(_numpy_scalar, np.dtype(_code))
+
+
+def _numbers(*values: Value) -> list[Scalar]:
+    scalars = [as_scalar(value) for value in values]
+    if any(scalar is None for scalar in scalars):
+        raise Refusal("the ends of a range must be numbers")
+    return [scalar for scalar in scalars if scalar is not None]
+
+
+@function(np.arange)
+def arange(graph: Graph, start: Value, stop: Value = None, step: Value = 1, dtype: Value = None) -> Array:
+    ends = _numbers(*((0, start) if stop is None else (start, stop)), step)
+    if all(end.dtype.kind == "i" for end in ends):
+        first, last, stride = (as_integer(graph, end) for end in ends)
+        wanted = as_dtype(dtype, INT64)
+        graph.check(~index.equal(stride, 0), ZeroDivisionError("division by zero"))
+        count = trip_count(graph, first, last, stride)
+        if wanted.kind == "b":
+            raise Refusal("arange is not supported for bool")
+        if wanted.kind in "iu":
+            for position in (0, 1):  # NumPy converts the first two elements as Python ints
+                convert(graph, Scalar(select(index.less(position, count), first + position * stride, 0), True), wanted)
+            return graph.define([count], lambda i: cast(first + i * stride, wanted))
+    elif all(end.dtype.kind == "i" or end.dtype == FLOAT64 for end in ends):
+        first, last, stride = (cast(end.expression, FLOAT64) for end in ends)
+        wanted = as_dtype(dtype, FLOAT64)
+        if wanted.kind != "f":
+            raise Refusal("arange with float steps is supported for float results")
+        trips = apply("ceil", (last - first) / stride)
+        graph.check((apply("absolute", trips) < 2.0**48) & apply("isfinite", stride), None)
+        count = cast(apply("maximum", trips, 0), INT64)
+        count = count if count.is_constant else graph.let(count, extent=True)
+    else:
+        raise Refusal("arange is supported for signed integers and float64")
+    origin = cast(first, wanted)
+    delta = cast(first + stride, wanted) - origin
+    return graph.define([count], lambda i: origin + cast(i, wanted) * delta)
+
+
+@function(np.linspace)
+def linspace(graph: Graph, start: Value, stop: Value, num: Value = 50, endpoint: Value = True, *, dtype: Value = None) -> Array:
+    ends = _numbers(start, stop)
+    working = result_dtype(*ends, *_numbers(0.0))
+    first, last = (cast(end.expression, working) for end in ends)
+    count, closed = as_extent(graph, as_integer(graph, num)), as_flag(graph, endpoint)
+    wanted = as_dtype(dtype, working)
+    divisions = cast(index.maximum(count - int(closed), 1), working)
+    step = graph.let((last - first) / divisions)
+
+    def element(i: Expr) -> Expr:
+        position = cast(i, working)
+        value = select(apply("equal", step, 0), position / divisions * (last - first), position * step) + first
+        if closed:
+            value = select(index.equal(i, index.maximum(count - 1, 1)), last, value)
+        return cast(apply("floor", value) if wanted.kind in "iu" else value, wanted)
+
+    return graph.define([count], element)
+
+
+@function(np.eye)
+def eye(graph: Graph, N: Value, M: Value = None, k: Value = 0, dtype: Value = None) -> Array:
+    if isinstance(N, tuple | list):
+        raise Invalid(TypeError("a sequence cannot be interpreted as an integer"))
+    shape, shift = as_shape(graph, (N, N if M is None else M)), as_integer(graph, k)
+    return graph.define(shape, lambda i, j: cast(index.equal(i + shift, j), as_dtype(dtype, FLOAT64)))
+
+
+function(np.identity)(lambda graph, n, dtype=None: eye(graph, n, dtype=dtype))

@@ -1,0 +1,186 @@
+"""Python's own numbers at run time: checked 64-bit ints, floats that raise, and the `math` module."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+from plait.graph.builder import Graph
+from plait.graph.errors import Invalid, Refusal
+from plait.graph.values import Array, Scalar, Value, as_scalar
+from plait.ir import index
+from plait.ir.bounds import fits_int64, interval
+from plait.ir.expression import BOOL, COMPARISONS, FLOAT64, INT64, ONE, TRUE, ZERO, Expr, Variable, apply, cast, select, terms
+from plait.library.arguments import describe
+from plait.library.tables import FUNCTIONS, function
+
+_LONGEST_POLYNOMIAL = 12
+_EXACT_IN_FLOAT = 2**53
+
+
+def checked(graph: Graph, op: str, left: Expr, right: Expr) -> Expr:
+    """add, subtract or multiply on Python ints."""
+    result = left + right if op == "add" else left - right if op == "subtract" else left * right
+    if not fits_int64(result):
+        graph.facts.assume_moderate(result)
+    if not fits_int64(result):
+        graph.check(~apply(f"{op}_overflows", left, right), None)
+    parts = terms(result)
+    return result if len(parts) + max(map(len, parts), default=0) <= _LONGEST_POLYNOMIAL else apply(op, left, right)
+
+
+def _within(value: Expr, limit: int) -> Expr:
+    low, high = interval(value)
+    return TRUE if -limit <= low and high <= limit else (value >= -limit) & (value <= limit)
+
+
+def _integer_power(graph: Graph, base: Expr, exponent: Expr) -> Expr:
+    if not exponent.is_constant:
+        size = apply("power", apply("absolute", cast(base, FLOAT64)), cast(exponent, FLOAT64))
+        graph.check(size < 2.0**63 - 2.0**20, None)
+        return apply("power", base, exponent)
+    if exponent.value < 2:
+        return base if exponent.value else ONE
+    root = _integer_power(graph, base, index.divide(exponent, 2)[0])
+    square = checked(graph, "multiply", root, root)
+    return checked(graph, "multiply", square, base) if exponent.value % 2 else square
+
+
+def compare_integers(op: str, left: Expr, right: Expr) -> Expr:
+    if op in ("equal", "not_equal"):
+        return index.equal(left, right) if op == "equal" else ~index.equal(left, right)
+    rule = index.less_equal if op.endswith("equal") else index.less
+    return rule(left, right) if op.startswith("less") else rule(right, left)
+
+
+def _on_integers(graph: Graph, op: str, left: Expr, right: Expr) -> Expr:
+    if op in COMPARISONS:
+        return compare_integers(op, left, right)
+    if op in ("add", "subtract", "multiply"):
+        return checked(graph, op, left, right)
+    if op in ("floor_divide", "remainder"):
+        graph.check(~index.equal(right, 0), ZeroDivisionError("integer division or modulo by zero"))
+        graph.check(~(index.equal(left, -(2**63)) & index.equal(right, -1)), None)
+        for operand in (left, right):
+            graph.facts.prefer(index.less_equal(0, operand) if isinstance(operand, Variable) else TRUE)
+        return index.divide(left, right)[op == "remainder"]
+    if op == "divide":
+        graph.check(_within(left, _EXACT_IN_FLOAT) & _within(right, _EXACT_IN_FLOAT), None)
+    elif op == "power":
+        natural = index.less_equal(0, right)
+        if graph.facts.decide(natural) is not False:
+            graph.check(natural, None)
+            return _integer_power(graph, left, right)
+    else:
+        if op.endswith("shift"):
+            graph.check(index.less_equal(0, right), ValueError("negative shift count"))
+        if op == "left_shift":
+            graph.check(apply("equal", apply("right_shift", apply(op, left, right), right), left), None)
+        return apply(op, left, right)
+    return _on_floats(graph, op, cast(left, FLOAT64), cast(right, FLOAT64))
+
+
+def _on_floats(graph: Graph, op: str, left: Expr, right: Expr) -> Expr:
+    if op.startswith("bitwise") or op.endswith("shift"):
+        raise Invalid(TypeError("unsupported operand type for a bit operation: 'float'"))
+    if op in ("divide", "floor_divide", "remainder"):
+        graph.check(apply("not_equal", right, 0), ZeroDivisionError("float division by zero"))
+    result = apply(op, left, right)
+    if op == "power":
+        finite = apply("isfinite", left) & apply("isfinite", right)
+        graph.check(~((right < 0) & apply("equal", left, 0) & finite), ZeroDivisionError("zero to a negative power"))
+        graph.check(~(apply("not_equal", apply("floor", right), right) & (left < 0) & finite), None)  # complex
+        graph.check(~(finite & apply("isinf", result)), OverflowError("Numerical result out of range"))
+    return result
+
+
+def binary(graph: Graph, op: str, first: Scalar, second: Scalar) -> Value:
+    """An operator, named after its ufunc, on two Python numbers."""
+    left, right = first.expression, second.expression
+    if left.dtype == right.dtype == BOOL and op.startswith("bitwise"):
+        return graph.number(apply(op, left, right))
+    if FLOAT64 not in (left.dtype, right.dtype):
+        return graph.number(_on_integers(graph, op, cast(left, INT64), cast(right, INT64)))
+    for operand in (left, right):
+        if op in COMPARISONS and operand.dtype == INT64:
+            graph.check(_within(operand, _EXACT_IN_FLOAT), None)
+    return graph.number(_on_floats(graph, op, cast(left, FLOAT64), cast(right, FLOAT64)))
+
+
+def unary(graph: Graph, op: str, operand: Scalar) -> Value:
+    if operand.dtype == FLOAT64:
+        if op == "invert":
+            raise Invalid(TypeError("bad operand type for unary ~: 'float'"))
+        return graph.number(apply(op, operand.expression))
+    value = cast(operand.expression, INT64)
+    if op in ("positive", "invert"):
+        return graph.number(value if op == "positive" else -value - 1)
+    negated = checked(graph, "subtract", ZERO, value)
+    return graph.number(negated if op == "negative" else index.maximum(value, negated))
+
+
+def as_number(graph: Graph, value: Value) -> Expr:
+    if isinstance(value, Array) and not value.shape:
+        return graph.let(value.at())
+    scalar = as_scalar(value)
+    if scalar is None:
+        raise Refusal(f"{describe(value)} is used as a number", array_work=isinstance(value, Array))
+    return scalar.expression
+
+
+def to_integer(rounding: str, graph: Graph, value: Value = 0, /) -> Value:
+    number = as_number(graph, value)
+    if number.dtype.kind == "f":
+        number = cast(apply(rounding, number), FLOAT64)
+        graph.check(~apply("isnan", number), ValueError("cannot convert float NaN to integer"))
+        graph.check(~apply("isinf", number), OverflowError("cannot convert float infinity to integer"))
+        graph.check(apply("absolute", number) < 2.0**63, None)
+    elif number.dtype.kind == "u" and number.dtype.itemsize == 8:
+        graph.check(number < 2**63, None)
+    return graph.number(cast(number, INT64))
+
+
+for _original, _rounding in {int: "trunc", math.trunc: "trunc", math.floor: "floor", math.ceil: "ceil", round: "rint"}.items():
+    FUNCTIONS[_original] = functools.partial(to_integer, _rounding)
+
+
+@function(float)
+def to_float(graph: Graph, value: Value = 0.0, /) -> Value:
+    return graph.number(cast(as_number(graph, value), FLOAT64))
+
+
+def _math(op: str, arity: int, graph: Graph, *values: Value) -> Value:
+    if len(values) != arity:
+        raise Refusal(f"math's {op} is supported with {arity} argument(s)", array_work=False)
+    args = [cast(as_number(graph, value), FLOAT64) for value in values]
+    result = apply(op, *args)
+    if op in _DOMAINS:
+        graph.check(~_DOMAINS[op](*args), ValueError("math domain error"))
+    if op in ("exp", "exp2", "expm1", "sinh", "cosh", "power"):
+        finite = apply("isfinite", args[0]) & apply("isfinite", args[-1])
+        graph.check(~(finite & apply("isinf", result)), OverflowError("math range error"))
+    return graph.number(result)
+
+
+def _outside_power(base: Expr, exponent: Expr) -> Expr:
+    fractional = apply("not_equal", apply("floor", exponent), exponent)
+    undefined = select(apply("equal", base, 0), exponent < 0, (base < 0) & fractional)
+    return undefined & apply("isfinite", base) & apply("isfinite", exponent)
+
+
+_DOMAINS = {  # where each raises
+    "sqrt": lambda x: x < 0,
+    "log1p": lambda x: x <= -1,
+    "arccosh": lambda x: x < 1,
+    "arctanh": lambda x: apply("absolute", x) >= 1,
+    "power": _outside_power,
+    "fmod": lambda x, y: (apply("isinf", x) | apply("equal", y, 0)) & ~apply("isnan", x) & ~apply("isnan", y),
+    **dict.fromkeys(("log", "log2", "log10"), lambda x: x <= 0),
+    **dict.fromkeys(("sin", "cos", "tan"), lambda x: apply("isinf", x)),
+    **dict.fromkeys(("arcsin", "arccos"), lambda x: apply("absolute", x) > 1),
+}
+_UNARY = "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh erf erfc fabs isnan isinf isfinite"
+for _name in (*_UNARY.split(), "degrees", "radians", "asin", "acos", "atan", "asinh", "acosh", "atanh"):
+    FUNCTIONS[getattr(math, _name)] = functools.partial(_math, f"arc{_name[1:]}" if _name[0] == "a" else _name, 1)
+for _name, _op in {"atan2": "arctan2", "pow": "power", "hypot": "hypot", "copysign": "copysign", "fmod": "fmod"}.items():
+    FUNCTIONS[getattr(math, _name)] = functools.partial(_math, _op, 2)

@@ -1,0 +1,195 @@
+"""What Python's operators, attributes, subscripts and calls mean on symbolic values. Capture enters here."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import operator
+import sys
+from typing import Any
+
+import numpy as np
+
+from plait.graph.builder import Graph
+from plait.graph.errors import Invalid, Refusal, as_the_program_would
+from plait.graph.values import Array, Method, Range, Scalar, Sparse, Transparent, Value, as_scalar, is_static
+from plait.ir import index
+from plait.ir.bounds import fits_int64
+from plait.ir.expression import BOOL, COMPARISONS, INT64, ONE, ZERO, Expr, cast
+from plait.library import indexing, numbers
+from plait.library.arguments import as_integer, describe
+from plait.library.contractions import matmul, matrix_product
+from plait.library.reductions import reduce_ufunc, truth_of_array
+from plait.library.tables import ATTRIBUTES, FUNCTIONS, FUNCTIONS_BY_NAME, METHODS, Definition, function, method
+from plait.library.ufuncs import call_ufunc, is_known_ufunc
+from plait.markers import parallel
+
+OPERATORS: dict[Any, str] = {
+    operator.add: "add", operator.sub: "subtract", operator.mul: "multiply", operator.truediv: "divide",
+    operator.floordiv: "floor_divide", operator.mod: "remainder", operator.pow: "power", operator.matmul: "matmul",
+    operator.lshift: "left_shift", operator.rshift: "right_shift", operator.and_: "bitwise_and",
+    operator.or_: "bitwise_or", operator.xor: "bitwise_xor", operator.lt: "less", operator.le: "less_equal",
+    operator.gt: "greater", operator.ge: "greater_equal", operator.eq: "equal", operator.ne: "not_equal",
+    operator.neg: "negative", operator.pos: "positive", operator.invert: "invert", abs: "absolute",
+}  # fmt: skip
+
+method("reduce", np.ufunc)(reduce_ufunc)
+
+
+def operate(python_operator: Any, graph: Graph, *operands: Value) -> Value:
+    name = OPERATORS[python_operator]
+    if name == "matmul":
+        return matrix_product(graph, *operands)
+    scalars = [scalar for scalar in map(as_scalar, operands) if scalar is not None]
+    if len(scalars) < len(operands):
+        if not any(isinstance(operand, Array) for operand in operands):
+            raise Refusal(f"{name} is not supported on {' and '.join(map(describe, operands))}", array_work=holds_arrays(operands))
+    elif all(scalar.python for scalar in scalars):
+        return numbers.unary(graph, name, *scalars) if len(scalars) == 1 else numbers.binary(graph, name, *scalars)
+    elif len(scalars) == 2 and (result := _index_arithmetic(name, *(scalar.expression for scalar in scalars))) is not None:
+        return graph.scalar(result)
+    if name == "power" and getattr(operands[0], "dtype", None) == BOOL:
+        raise Refusal("a power of bools is not supported")  # its dtype depends on the exponent's value
+    return call_ufunc(graph, getattr(np, name), *operands)
+
+
+def _index_arithmetic(name: str, left: Expr, right: Expr) -> Expr | None:
+    """int64 scalars join the index algebra wherever they provably do not wrap."""
+    if left.dtype == right.dtype == INT64:
+        if name in COMPARISONS:
+            return numbers.compare_integers(name, left, right)
+        if name in ("add", "subtract") and fits_int64(result := left + right if name == "add" else left - right):
+            return result
+    return None
+
+
+for _operator in OPERATORS:
+    FUNCTIONS[_operator] = functools.partial(operate, _operator)
+
+
+def update(python_operator: Any, graph: Graph, target: Array, operand: Value) -> Array:
+    """`target op= operand` on an array."""
+    if python_operator is operator.matmul:
+        if not isinstance(operand, Array) or operand.rank < 2:
+            raise Refusal("@= is supported with a matrix on the right")
+        return matmul(graph, target, operand, target)  # type: ignore[no-any-return]
+    call_ufunc(graph, getattr(np, OPERATORS[python_operator]), target, operand, out=target)
+    return target
+
+
+def holds_arrays(value: Value) -> bool:
+    if isinstance(value, tuple | list):
+        return any(map(holds_arrays, value))
+    return isinstance(value, Array | Sparse) or getattr(value, "is_array", False) is True
+
+
+def truth(graph: Graph, value: Value) -> Expr:
+    if isinstance(value, Array):
+        return truth_of_array(graph, value)
+    if isinstance(value, Range):
+        return index.less(0, value.count)
+    if isinstance(value, Scalar):
+        return ~index.equal(value.expression, 0) if value.dtype == INT64 else cast(value.expression, BOOL)
+    raise Refusal(f"the truth of {describe(value)} is not supported", array_work=False)
+
+
+@function(range)
+def make_range(graph: Graph, *args: Value, promised: bool = False) -> Value:
+    if not 1 <= len(args) <= 3:
+        raise Invalid(TypeError("range expects 1 to 3 arguments"))
+    given = [as_integer(graph, arg) for arg in args]
+    start, stop, step = (ZERO, given[0], ONE) if len(given) == 1 else (*given, ONE)[:3]
+    graph.check(~index.equal(step, 0), ValueError("range() arg 3 must not be zero"))
+    if all(end.is_constant for end in given) and not promised:
+        return range(start.value, stop.value, step.value)
+    numbers.checked(graph, "subtract", stop, start)
+    return Range(start, stop, step, indexing.trip_count(graph, start, stop, step), promised)
+
+
+function(parallel)(lambda graph, *args: make_range(graph, *args, promised=True))
+
+
+@function(np.errstate)
+def errstate(graph: Graph, **modes: Value) -> Transparent:
+    if not set(modes) <= {"all", "divide", "over", "under", "invalid"} or not set(modes.values()) <= {"ignore", "warn"}:
+        raise Refusal("code under an errstate that raises or calls runs uncompiled", array_work=False)
+    return Transparent()
+
+
+@method("item", Array, Scalar)
+def item(graph: Graph, a: Value) -> Value:
+    if isinstance(a, Array):
+        graph.check(index.equal(a.size, 1), ValueError("can only convert an array of size 1 to a Python scalar"))
+        a = graph.scalar(a.at(*[ZERO] * a.rank))
+    if a.dtype == BOOL:
+        return graph.number(a.expression)
+    return numbers.to_float(graph, a) if a.dtype.kind == "f" else numbers.to_integer("trunc", graph, a)
+
+
+def _at_compile_time(original: Any, graph: Graph, *args: Value) -> Value:
+    """Questions about dtypes, asked of NumPy itself."""
+    known = [arg.dtype if original is np.result_type and _is_typed(arg) else arg for arg in args]
+    if not is_static(tuple(known)):
+        raise Refusal(f"{original.__name__} is supported on dtypes", array_work=False)
+    with as_the_program_would():
+        return original(*known)
+
+
+def _is_typed(value: Value) -> bool:
+    return isinstance(value, Array) or (isinstance(value, Scalar) and not value.python)
+
+
+for _original in (np.dtype, np.finfo, np.iinfo, np.result_type, np.promote_types, np.issubdtype, np.can_cast):
+    FUNCTIONS[_original] = functools.partial(_at_compile_time, _original)
+
+
+def get_attribute(graph: Graph, value: Value, name: str) -> Value:
+    if isinstance(value, np.dtype | np.finfo | np.iinfo) and is_static(found := getattr(value, name, NotImplemented)):
+        return as_scalar(found) if isinstance(found, np.generic) else found
+    if not (isinstance(value, Scalar) and value.python):
+        if (type(value), name) in ATTRIBUTES:
+            return ATTRIBUTES[type(value), name](graph, value)
+        if (type(value), name) in METHODS:
+            return Method(METHODS[type(value), name], value)
+    array_work = holds_arrays(value) or isinstance(value, np.ufunc)
+    raise Refusal(f"the attribute {name} of {describe(value)} is not supported", array_work=array_work)
+
+
+def get_item(graph: Graph, value: Value, key: Value) -> Value:
+    if isinstance(value, Array):
+        return indexing.get_item(graph, value, key)
+    raise Refusal(f"subscripts of {describe(value)} are not supported", array_work=holds_arrays(value))
+
+
+def set_item(graph: Graph, target: Value, key: Value, value: Value) -> None:
+    if not isinstance(target, Array):
+        raise Refusal(f"items of {describe(target)} are assigned in Python", array_work=holds_arrays(target))
+    indexing.set_item(graph, target, key, value)
+
+
+def definition_for(original: object) -> Definition | None:
+    """The library's definition of a callable, found by identity."""
+    try:
+        if original in FUNCTIONS:
+            return FUNCTIONS[original]
+    except TypeError:  # unhashable, so not one of ours
+        return None
+    if isinstance(original, np.ufunc) and is_known_ufunc(original):
+        return lambda graph, *args, **options: invoke(graph, call_ufunc, (original, *args), options, original.__name__)
+    for dotted, definition in FUNCTIONS_BY_NAME.items():
+        module, _, name = dotted.rpartition(".")
+        if getattr(sys.modules.get(module), name, None) is original is not None:
+            return definition
+    return None
+
+
+def invoke(context: object, definition: Definition, args: tuple[Value, ...], options: dict[str, Value], name: str) -> Value:
+    """Calls a definition. Arguments that it does not name are left to NumPy, which either knows them or raises."""
+    try:
+        return definition(context, *args, **options)
+    except TypeError:
+        try:
+            inspect.signature(definition).bind(context, *args, **options)
+        except TypeError:
+            raise Refusal(f"{name} is not supported with these arguments", array_work=holds_arrays(args)) from None
+        raise
