@@ -71,7 +71,7 @@ FITS = [
         "exp(r) = 1 + r P(r)",
         lambda r: mp.expm1(r) / r,
         lambda r: abs(r) / mp.exp(r),
-        {32: Shape(-0.3466, 0.3466, 5)},
+        {32: Shape(-0.3466, 0.3466, 5), 64: Shape(-0.3466, 0.3466, 10)},
     ),
     Fit(
         "EXP_RATIO",
@@ -80,11 +80,17 @@ FITS = [
         lambda z: z / 2,
         {32: Shape(0, 0.1202, 2), 64: Shape(0, 0.1202, 5)},
     ),
-    logarithm("LOG", lambda z: z / 2, (3, 6)),
+    logarithm("LOG", lambda z: z / 2, (2, 6)),
     logarithm("LOG_PRECISE", lambda z: z / 2, (3, 7)),
     # A power magnifies the logarithm's error by up to about 2**7, while that of the series stays relative.
     logarithm("LOG_FOR_POWER", lambda z: z**1.5, (4, 8)),
-    odd_series("SIN", "sin(r) = r + r**3 P(r**2)", mp.sin, {32: Shape(0, 2.49, 4), 64: Shape(0, 2.4675, 8)}),
+    # It leans up by half a rounding error at pi / 2, so that the result reaches 1 there however it rounds.
+    odd_series(
+        "SIN",
+        "sin(r) = r + r**3 P(r**2)",
+        lambda r: mp.sin(r) + 2**-56 * r**3,
+        {32: Shape(0, 2.49, 4), 64: Shape(0, 2.4675, 8)},
+    ),
     odd_series(
         "TAN",
         "tan(r) = r + r**3 P(r**2) / Q(r**2)",
@@ -96,7 +102,7 @@ FITS = [
         "ARCTAN",
         "arctan(r) = r + r**3 P(r**2) / Q(r**2)",
         mp.atan,
-        {32: Shape(0, 1, 3, 2), 64: Shape(0, 1, 6, 6)},
+        {32: Shape(0, 1, 3, 3), 64: Shape(0, 1, 6, 6)},
     ),
     Fit(
         "CUBE_ROOT",

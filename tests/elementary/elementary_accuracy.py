@@ -66,7 +66,7 @@ def _erf(x):
     for order in range(1, 18):
         term = term * -small * small / order
         total = total + term / (2 * order + 1)
-    return np.where(x == small, total / np.sqrt(np.arctan(EXTENDED(1))), np.sign(x) * (1 - _gaussian_tail(abs(x), 1)))
+    return np.copysign(np.where(x == small, total / np.sqrt(np.arctan(EXTENDED(1))), 1 - _gaussian_tail(abs(x), 1)), x)
 
 
 REFERENCES = {

@@ -7,7 +7,7 @@ import numpy as np
 
 from plait.codegen.instructions import emit_instruction, literal, llvm_type
 from plait.elementary import expand
-from plait.ir.expression import Variable, apply, constant
+from plait.ir.expression import Variable, apply, constant, node
 from plait.runtime import machine
 
 
@@ -37,25 +37,25 @@ class Body:
             return self.emit(definition)
         operands = [self.emit(arg) for arg in expr.args]
         if expr.op == "rarely":
-            expr = type(expr)("select", expr.dtype, expr.args, None)
+            expr = node("select", expr.dtype, expr.args)
         return emit_instruction(self, expr, operands, self.lanes)
 
     def address(self, position, dtype):
-        stored = np.dtype(np.uint8) if dtype == bool else dtype
+        stored = np.dtype(np.uint8) if dtype.kind == "b" else dtype
         pointer = self.value(f"getelementptr {llvm_type(stored)}, ptr %array{position}, i64 %index")
         return llvm_type(stored, self.lanes), pointer
 
     def load(self, position, variable):
         stored, pointer = self.address(position, variable.dtype)
         value = self.value(f"load {stored}, ptr {pointer}, align 1")
-        if variable.dtype == bool:
+        if variable.dtype.kind == "b":
             value = self.value(f"trunc {stored} {value} to {llvm_type(variable.dtype, self.lanes)}")
         self.emitted[variable] = value
 
     def store(self, position, expr):
         value = self.emit(expr)
         stored, pointer = self.address(position, expr.dtype)
-        if expr.dtype == bool:
+        if expr.dtype.kind == "b":
             value = self.value(f"zext {llvm_type(expr.dtype, self.lanes)} {value} to {stored}")
         self.lines.append(f"store {stored} {value}, ptr {pointer}, align 1")
 

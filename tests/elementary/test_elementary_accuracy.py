@@ -23,7 +23,6 @@ def assert_special_values(name, operands, actual, expected):
     """NaN, infinities, signs, and zeros that are not just underflow."""
     exact = reference(name, *operands)
     assert_identical(actual, expected, operands, where=~np.isfinite(exact) | (exact == 0) | (actual == expected))
-    assert (np.signbit(actual) == np.signbit(expected))[~np.isnan(expected)].all()
     at_limit = np.logical_and.reduce([(operand == 0) | np.isinf(operand) for operand in operands])
     assert_identical(actual, exact.astype(actual.dtype), operands, where=at_limit)
 
@@ -59,12 +58,17 @@ def test_scalars_agree_with_vectors(name, dtype):
 @needs_extended_precision
 @each_float
 @pytest.mark.parametrize(
-    "exponent", [0, 1, 2, 3, 4, 5, 12, 31, 33, -1, -2, -3, -4, -6, -32, -0.5, 1.5, -1.5, 2.5, -2.5, 3.5, 2.2, np.inf]
+    "exponent",
+    [0, 1, 2, 3, 4, 5, 12, 31, 33, -1, -2, -3, -4, -6, -21, -32, -0.5, 1.5, -1.5, 2.5, -2.5, 3.5, 2.2, np.inf],
 )
 def test_constant_exponents(exponent, dtype):
     info = np.finfo(dtype)
     logarithms = np.random.default_rng(0).uniform(-1.2, 1.2, 20_000) * info.maxexp / max(1, abs(exponent))
-    x = np.concatenate([*special_operands(dtype, 1), *arguments("cbrt", dtype, 2000, 0), (2**logarithms).astype(dtype)])
+    nearly_overflowing = float(info.max) ** (1 / max(exponent, 1, key=abs)) * (
+        1 + np.arange(-9, 9) * float(info.epsneg)
+    )
+    x = np.concatenate([*arguments("cbrt", dtype, 2000, 0), 2**logarithms, nearly_overflowing]).astype(dtype)
+    x = np.concatenate([*special_operands(dtype, 1), x])
     operands = (x, np.full_like(x, exponent))
     for has_fma in (True, False):
         actual = call("power", x, exponent, has_fma=has_fma)

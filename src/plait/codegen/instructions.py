@@ -153,7 +153,7 @@ def _divide_integers(builder: _Builder, expr: Expr, dividend: _Value, divisor: _
     result = builder.binary(opcode, dividend, builder.select(is_safe, divisor, 1))
     if is_remainder:
         return result
-    # Dividing by 0 or by -1 gives the same as multiplying.
+    # The divisor is 0 or all ones here, so as a mask it chooses between 0 and the negated dividend.
     return builder.select(is_safe, result, builder.binary("and", _negative(builder, expr, dividend), divisor))
 
 
@@ -236,7 +236,7 @@ def _int64_to_float64(builder: _Builder, value: _Value) -> _Value:
 
 
 # Each rule comes with the kinds of first operand that it accepts.
-_RULES: dict[str, tuple[str, Callable[..., _Value] | None]] = {
+_RULES: dict[str, tuple[str, Callable[..., _Value]]] = {
     "select": ("b", _select),
     "cast": ("fiub", _cast),
     "bitcast": ("fiub", _bitcast),

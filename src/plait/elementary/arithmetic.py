@@ -37,7 +37,7 @@ def divide(x: Expr, y: Expr) -> Expr | None:
     """x / 2**n -> x * 2**-n, when 2**-n is normal."""
     smallest = format_of(x).smallest_normal
     if y.is_constant and abs(math.frexp(y.value)[0]) == 0.5 and smallest <= abs(y.value) <= 1 / smallest:
-        return x * (1 / y.value)
+        return x * (1 / y)
     return None
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from plait.elementary.floats import absolute, equal, fma, format_of, from_bits, shift_right, to_bits
@@ -50,7 +52,7 @@ def integer_floor_divide(x: Expr, y: Expr) -> Expr:
 
 def integer_remainder(x: Expr, y: Expr) -> Expr:
     if _is_power_of_two(y):
-        return x & (y.value - 1)
+        return x & (int(y.value) - 1)
     if y.is_constant or _divides_as_floats(y):
         return _left_over(x, y, apply("floor_divide", x, y))
     left_over = apply("fmod", x, y)
@@ -89,5 +91,4 @@ def floor_divide(x: Expr, y: Expr) -> Expr:
     quotient = select(_has_wrong_sign(left_over, y), quotient - 1, quotient)
     whole = apply("floor", quotient)
     whole = select(quotient - whole > 0.5, whole + 1, whole)
-    plain = absolute(x) / absolute(y)
-    return apply("copysign", select(equal(y, 0), plain, whole), from_bits(to_bits(x) ^ to_bits(y)))
+    return apply("copysign", select(equal(y, 0), x * math.inf, whole), from_bits(to_bits(x) ^ to_bits(y)))

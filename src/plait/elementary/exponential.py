@@ -19,6 +19,7 @@ from plait.elementary.floats import (
     format_of,
     from_bits,
     horner,
+    polynomial,
     power_of_two,
     shift_left,
     sign_bit,
@@ -95,10 +96,8 @@ def _scale(value: Expr, rounded: Expr) -> Expr:
 
 
 def exp(x: Expr) -> Expr:
-    if format_of(x).width == 64:
-        return precise_exp(x)
     r, rounded = reduce(_clamp(x, LN2), 2 * format_of(x).bias)
-    return _scale(horner(r, (1, *for_width(coefficients.EXP, x))), rounded)
+    return _scale(fma(polynomial(r, for_width(coefficients.EXP, x)), r, 1), rounded)
 
 
 def precise_exp(x: Expr) -> Expr:

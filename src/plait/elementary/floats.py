@@ -13,6 +13,9 @@ from plait.ir.expression import INT32, INT64, UINT64, DType, Expr, Operand, appl
 # Coefficients by the width of the dtype in bits, with the constant term first.
 Table = Mapping[int, Sequence[float]]
 
+# On Zen 3, Horner's rule is as fast as any other scheme for this many coefficients.
+_LONGEST_HORNER = 7
+
 
 class Format(NamedTuple):
     """An IEEE 754 binary format. `fraction` counts the stored bits of the mantissa."""
@@ -138,6 +141,9 @@ def horner(x: Expr, coefficients: Sequence[Operand]) -> Expr:
     return result
 
 
-def estrin(x: Expr, coefficients: Sequence[float]) -> Expr:
-    """A polynomial in half the time of `horner`, for one more multiplication: pairs of terms go side by side."""
-    return horner(x * x, [horner(x, coefficients[start : start + 2]) for start in range(0, len(coefficients), 2)])
+def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    """A long polynomial runs its even and odd terms side by side, which halves the wait for one more product."""
+    if len(coefficients) <= _LONGEST_HORNER:
+        return horner(x, coefficients)
+    square = x * x
+    return fma(horner(square, coefficients[1::2]), x, horner(square, coefficients[::2]))

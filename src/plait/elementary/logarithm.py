@@ -50,14 +50,6 @@ def decompose(x: Expr) -> tuple[Expr, Expr]:
     return k, from_bits((shifted & ((1 << form.fraction) - 1)) + start)
 
 
-def decompose_any(x: Expr) -> tuple[Expr, Expr]:
-    """`decompose` for subnormal numbers too."""
-    form = format_of(x)
-    is_subnormal = (x < form.smallest_normal) & (x > 0)
-    k, m = decompose(x * choose(is_subnormal, 2.0**form.fraction, 1, x.dtype))
-    return k - choose(is_subnormal, form.fraction, 0, x.dtype), m
-
-
 def _small_log1p(f: Expr, table: Table = coefficients.LOG_PRECISE) -> Expr:
     """With s = f / (2 + f), it is 2 s + s**3 P(s**2). Writing 2 s as f - s f keeps roundings out of the first term."""
     s = f / (f + 2)
@@ -71,12 +63,14 @@ def _at_the_edges(x: Expr) -> Expr:
 
 
 def _logarithm(x: Expr, combine: Callable[[Expr, Expr], Expr], table: Table = coefficients.LOG_PRECISE) -> Expr:
-    """combine(k, log(m)). The slow path is inline too, as zeros and NaN are not all that rare."""
+    """combine(k, log(m)). Zeros and NaN are not all that rare, so they do not pay for the subnormal numbers."""
 
     def of_parts(k: Expr, m: Expr) -> Expr:
         return combine(k, _small_log1p(m - 1, table))
 
-    slow = select((x > 0) & (x < math.inf), of_parts(*decompose_any(x)), _at_the_edges(x))
+    form = format_of(x)
+    k, m = decompose(x * 2.0**form.fraction)
+    slow = rarely((x > 0) & (x < form.smallest_normal), of_parts(k - form.fraction, m), _at_the_edges(x))
     return rarely(~is_positive_normal(x), slow, of_parts(*decompose(x)))
 
 

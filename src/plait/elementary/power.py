@@ -14,19 +14,19 @@ from plait.elementary.floats import (
     absolute,
     choose,
     equal,
-    estrin,
     fma,
     for_width,
     format_of,
     horner,
     is_positive_normal,
     isnan,
+    polynomial,
     power_of_two,
     shift_right,
     signbit,
     sqrt,
 )
-from plait.elementary.logarithm import decompose, decompose_any
+from plait.elementary.logarithm import decompose
 from plait.ir.expression import Expr, apply, cast, constant, libm, rarely, select
 
 T = TypeVar("T")
@@ -68,7 +68,7 @@ def integer_power(x: Expr, y: Expr) -> Expr:
     unsigned = np.dtype(f"u{x.dtype.itemsize}")
     base, exponent = cast(x, unsigned), cast(y, unsigned)
     steps = max(_USUAL_EXPONENT_BITS, 8 * unsigned.itemsize // 3 - 1)
-    products = []
+    products: list[Expr] = []
     for step in range(steps):
         factor = select(equal(exponent & (1 << step), 0), 1, base)
         products.append(products[-1] * factor if products else factor)
@@ -101,12 +101,16 @@ def _plain_power(x: Expr, exponent: float) -> Expr:
     return rarely(~is_positive_normal(absolute(product)), slow, 1 / product)
 
 
+def _plus_cross_terms(total: Expr, x: _Pair, y: _Pair) -> Expr:
+    """Adds what the low parts contribute to a product. A constant low part is zero."""
+    for high, low in [(x.high + x.high, x.low)] if x is y else [(x.high, y.low), (y.high, x.low)]:
+        total = total if low.is_constant else fma(high, low, total)
+    return total
+
+
 def _multiply_pairs(x: _Pair, y: _Pair) -> _Pair:
     high = x.high * y.high
-    low = fma(x.high, y.high, -high)
-    for one, other in [(x.high + x.high, x.low)] if x is y else [(x.high, y.low), (y.high, x.low)]:
-        low = low if other.is_constant else fma(one, other, low)
-    return _Pair(high, low)
+    return _Pair(high, _plus_cross_terms(fma(x.high, y.high, -high), x, y))
 
 
 def _compensated_power(x: Expr, exponent: int) -> Expr:
@@ -114,9 +118,13 @@ def _compensated_power(x: Expr, exponent: int) -> Expr:
     if exponent < 0:
         inverse = 1 / x
         base = _Pair(inverse, fma(-inverse, x, 1) * inverse)
-    high, low = _by_squaring(base, abs(exponent), _multiply_pairs)
+    # The last product rounds only once, so it overflows only if the power does.
+    count = abs(exponent)
+    left = _by_squaring(base, count - 1 if count % 2 else count // 2, _multiply_pairs)
+    right = base if count % 2 else left
+    low = _plus_cross_terms(constant(0, x.dtype), left, right)
     # The error of a zero or an infinity means nothing, and may be NaN.
-    return select((absolute(low) > 0) & (absolute(high) < math.inf), high + low, high)
+    return fma(left.high, right.high, select((absolute(low) > 0) & (absolute(low) < math.inf), low, -0.0))
 
 
 def _constant_power(x: Expr, exponent: float) -> Expr | None:
@@ -138,7 +146,7 @@ def _extended_log(x: Expr) -> tuple[_Pair, Expr]:
     s = f * inverse
     square, doubled = s * s, s + s
     s_error = fma(-s, f, f - doubled) * inverse
-    series = (s * square) * estrin(square, for_width(coefficients.LOG_FOR_POWER, x))
+    series = (s * square) * polynomial(square, for_width(coefficients.LOG_FOR_POWER, x))
     ln2_high, ln2_low = for_width(LN2_PARTS, x)
     leading = fma(k, ln2_high, doubled)
     lost = fma(k, ln2_high, -leading) + doubled
@@ -185,7 +193,9 @@ def power_without_fma(x: Expr, y: Expr) -> Expr:
 def cbrt(x: Expr) -> Expr:
     """Takes out a power of 8, and refines a rough root by Halley's method, each step of which triples its digits."""
     form, magnitude = format_of(x), absolute(x)
-    k, m = decompose_any(magnitude)
+    is_subnormal = magnitude < form.smallest_normal
+    k, m = decompose(select(is_subnormal, magnitude * 2.0**form.fraction, magnitude))
+    k = k - choose(is_subnormal, form.fraction, 0, x.dtype)
     third, rounded = nearest_exponent(k, form.bias, scale=1 / 3)
     cube = m * power_of_two(fma(third, -3, k) + (form.rounder + form.bias))
     root = horner(cube, for_width(coefficients.CUBE_ROOT, x))

@@ -18,6 +18,7 @@ from plait.elementary.floats import (
     from_bits,
     horner,
     isnan,
+    polynomial,
     power_of_two,
     sign_bit,
     signbit,
@@ -63,14 +64,17 @@ def _gaussian_tail(x: Expr, tail: _Tail, has_fma: bool) -> Expr:
     factor = magnitude * -rate
     k, rounded = nearest_exponent(magnitude * factor, form.bias + headroom)
     high, low = for_width(LN2_PARTS, x)
+    p, q = polynomial(magnitude, for_width(top, x)), polynomial(magnitude, for_width(bottom, x))
     # The square must not round before the reduction, or the exponential would magnify that error.
     if has_fma:
         r = fma(k, -low, fma(magnitude, factor, k * -high))
+        ratio = fma(q, small_expm1(r), q) / fma(magnitude, q + p if slope == 1 else fma(q, slope, p), q)
     else:
+        # Products of the leading half of the mantissa are exact.
         leading = from_bits(to_bits(magnitude) & (-1 << (form.fraction // 2 + 1)))
-        r = (leading * leading * -rate - k * high) - ((magnitude - leading) * (magnitude + leading) * rate + k * low)
-    p, q = horner(magnitude, for_width(top, x)), horner(magnitude, for_width(bottom, x))
-    ratio = fma(q, small_expm1(r), q) / fma(magnitude, q + p if slope == 1 else fma(q, slope, p), q)
+        trailing = magnitude - leading
+        r = (leading * leading * -rate - k * high) - (trailing * (magnitude + leading) * rate + k * low)
+        ratio = (1 + small_expm1(r)) / ((1 + leading * slope) + (trailing * slope + magnitude * (p / q)))
     return ratio * (height * 2.0**-headroom) * power_of_two(rounded)
 
 

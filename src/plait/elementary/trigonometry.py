@@ -13,11 +13,11 @@ from plait.elementary.floats import (
     at_most,
     choose,
     equal,
-    estrin,
     fma,
     for_width,
     format_of,
     horner,
+    polynomial,
     shift_left,
     sign_bit,
     signbit,
@@ -27,10 +27,10 @@ from plait.elementary.floats import (
 )
 from plait.ir.expression import Expr, libm, rarely, select
 
-# Each part is the nearest float to what the earlier ones leave of pi.
+# Each part is rounded down, because a negative one would turn -0.0 into 0.0.
 _PI_PARTS: Table = {
-    32: (3.1415927410125732, -8.742277657347586e-08, -3.4302490200117637e-15),
-    64: (3.141592653589793, 1.2246467991473532e-16, -2.9947698097183397e-33),
+    32: (3.141592502593994, 1.5099578831723193e-07, 1.0780605906948477e-14),
+    64: (3.141592653589793, 1.224646799147353e-16, 2.165713347843828e-32),
 }
 # Below these, the rounding of 1 / pi keeps a reduced argument inside the fitted interval.
 _LARGEST_REDUCED = {32: 2.0**16, 64: 2.0**36}
@@ -61,20 +61,21 @@ def _unless_huge(name: str, x: Expr, usual: Expr) -> Expr:
     return rarely(absolute(x) > _LARGEST_REDUCED[format_of(x).width], libm(name, x), usual)
 
 
-def _sine(angle: Expr, sign: Expr) -> Expr:
-    """For |angle| <= pi / 2. Rounding must not take it past 1, where arcsin and sqrt(1 - s * s) would give NaN."""
-    magnitude, square = absolute(angle), angle * angle
-    series = fma(magnitude * square, horner(square, for_width(coefficients.SIN, angle)), magnitude)
-    return with_sign(at_most(series, 1), sign ^ sign_bit(angle))
+def _sine(reduced: _Reduced) -> Expr:
+    angle = with_sign(*reduced)
+    square = angle * angle
+    # The added zero makes the cube of -0.0 positive, and so the sum is -0.0 again.
+    series = fma(fma(angle, square, 0), polynomial(square, for_width(coefficients.SIN, angle)), angle)
+    # Rounding must not take it past 1, where arcsin and sqrt(1 - s * s) would give NaN.
+    return at_most(at_least(series, -1), 1)
 
 
 def sin(x: Expr) -> Expr:
-    angle, parity = _reduce(absolute(x), 1)
-    return _unless_huge("sin", x, _sine(angle, parity ^ sign_bit(x)))
+    return _unless_huge("sin", x, _sine(_reduce(x, 1)))
 
 
 def cos(x: Expr) -> Expr:
-    return _unless_huge("cos", x, _sine(*_reduce(absolute(x), 1, centred=True)))
+    return _unless_huge("cos", x, _sine(_reduce(absolute(x), 1, centred=True)))
 
 
 def _odd_rational(r: Expr, top: Table, bottom: Table) -> Expr:
@@ -93,7 +94,7 @@ def _folded_arcsin(magnitude: Expr) -> Expr:
     folded = fma(magnitude, -0.5, 0.5)
     # The two forms cross at 1/2, so minima choose between them. A NaN root, from a > 1, is kept.
     sine, square = at_most(sqrt(folded), magnitude), at_most(folded, magnitude * magnitude)
-    return fma(sine * square, estrin(square, for_width(coefficients.ARCSIN, magnitude)), sine)
+    return fma(sine * square, polynomial(square, for_width(coefficients.ARCSIN, magnitude)), sine)
 
 
 def arcsin(x: Expr) -> Expr:
