@@ -53,7 +53,9 @@ def _extreme(beats: Any, frame: Frame, *args: Value) -> Value:
     def better(best: Value, other: Value) -> Value:
         first, second = as_scalar(best), as_scalar(other)
         if first is not None and second is not None and first.type is second.type is int:
-            return frame.graph.number((index.minimum if beats is operator.lt else index.maximum)(first.expression, second.expression))
+            return frame.graph.number(
+                (index.minimum if beats is operator.lt else index.maximum)(first.expression, second.expression)
+            )
         wins = expressions.truth(frame, expressions.operate(frame, beats, other, best))
         return frame.flow.choose(wins, lambda: other, lambda: best)
 

@@ -31,7 +31,10 @@ def is_users_function(function: object) -> bool:
         return False
     file = function.__code__.co_filename
     standard = file.startswith((_standard_library(), "<frozen")) and "-packages" not in file
-    return not standard and function.__globals__.get("__name__", "").partition(".")[0] not in (*_ARRAY_LIBRARIES, "plait")
+    return not standard and function.__globals__.get("__name__", "").partition(".")[0] not in (
+        *_ARRAY_LIBRARIES,
+        "plait",
+    )
 
 
 @functools.cache
@@ -64,12 +67,18 @@ def call(frame: Frame, function: Value, args: tuple[Value, ...], options: dict[s
 
 def _call_known(frame: Frame, function: Value, args: tuple[Value, ...], options: dict[str, Value]) -> Value:
     original = function.object if isinstance(function, External) else function
-    name = getattr(original, "__name__", None) or getattr(getattr(original, "function", None), "__name__", describe(function))
+    name = getattr(original, "__name__", None) or getattr(
+        getattr(original, "function", None), "__name__", describe(function)
+    )
     if isinstance(original, type | types.BuiltinFunctionType) and original in builtins.BUILTINS:
         if isinstance(function, External):
             frame.inputs.guard(function.path, "is", original)
         return protocols.invoke(frame, builtins.BUILTINS[original], args, options, name)
-    if isinstance(function, type) and is_named_tuple(function) and function.__new__.__module__.startswith("namedtuple_"):
+    if (
+        isinstance(function, type)
+        and is_named_tuple(function)
+        and function.__new__.__module__.startswith("namedtuple_")
+    ):
         with as_the_program_would():
             return Record.of(function, function(*args, **options))
     if isinstance(function, Method) and isinstance(function.receiver, list | dict | External):
@@ -123,14 +132,18 @@ def _bind(
     rest = [(written.vararg.arg, kind.VAR_POSITIONAL)] if written.vararg else []
     rest += [(each.arg, kind.KEYWORD_ONLY) for each in written.kwonlyargs]
     rest += [(written.kwarg.arg, kind.VAR_KEYWORD)] if written.kwarg else []
-    signature = inspect.Signature([kind(name, how, default=given.get(name, kind.empty)) for name, how in (*positional, *rest)])
+    signature = inspect.Signature(
+        [kind(name, how, default=given.get(name, kind.empty)) for name, how in (*positional, *rest)]
+    )
     with as_the_program_would():
         bound = signature.bind(*args, **options)
     bound.apply_defaults()
     return {name: LocalDict(value) if type(value) is dict else value for name, value in bound.arguments.items()}
 
 
-def _inline(caller: Frame, definition: ast.FunctionDef, names: State, function: External, parent: Frame | None) -> Value:
+def _inline(
+    caller: Frame, definition: ast.FunctionDef, names: State, function: External, parent: Frame | None
+) -> Value:
     if caller.depth >= DEEPEST_CALL:
         raise Refusal(f"calls are nested more than {DEEPEST_CALL} deep, or recursive", array_work=False)
     graph, location, label = caller.graph, caller.graph.location, caller.graph.label
@@ -139,7 +152,9 @@ def _inline(caller: Frame, definition: ast.FunctionDef, names: State, function: 
         def on_return(value: Value) -> NoReturn:
             caller.flow.jump(end, {label: value})
 
-        frame = Frame(caller.flow, caller.inputs, function, Liveness(definition), names, on_return, parent, caller.depth + 1)
+        frame = Frame(
+            caller.flow, caller.inputs, function, Liveness(definition), names, on_return, parent, caller.depth + 1
+        )
         statements.execute_all(definition.body, frame)
         return {label: None}
 

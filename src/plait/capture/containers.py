@@ -59,7 +59,9 @@ def get_attribute(frame: Frame, value: Value, name: str) -> Value:
     if isinstance(value, Record) and name in value.type._fields:
         return value[value.type._fields.index(name)]
     if isinstance(value, LocalList) and name in ("append", "extend"):
-        return Method(lambda _, target, item: _grow(frame, target, [item] if name == "append" else unrolled(frame, item)), value)
+        return Method(
+            lambda _, target, item: _grow(frame, target, [item] if name == "append" else unrolled(frame, item)), value
+        )
     if is_dict(value) and name in ("keys", "values", "items", "get"):
         return Method(lambda _, mapping, *args: _read_dict(frame, mapping, name, args), value)
     if isinstance(value, type):
@@ -137,7 +139,9 @@ def _chosen_item(frame: Frame, items: Any, position: Expr) -> Value:
     count = len(items)
     if count > MOST_UNROLLED:
         raise Refusal("a long sequence is indexed by data")
-    frame.graph.check(index.less_equal(-count, position) & index.less(position, count), IndexError("index out of range"))
+    frame.graph.check(
+        index.less_equal(-count, position) & index.less(position, count), IndexError("index out of range")
+    )
 
     def from_item(number: int) -> Value:
         if number >= count - 1:

@@ -51,15 +51,21 @@ def _operate(frame: Frame, python_operator: Any, *operands: Value) -> Value:
     if any(isinstance(operand, Array) for operand in operands):
         operands = tuple(containers.opened(frame, operand) for operand in operands)
     else:  # the items of a new list must stay the same objects
-        operands = tuple(o.type(containers.unrolled(frame, o)) if containers.is_outer_sequence(o) else o for o in operands)
+        operands = tuple(
+            o.type(containers.unrolled(frame, o)) if containers.is_outer_sequence(o) else o for o in operands
+        )
     sequences = [isinstance(operand, tuple | list) for operand in operands]
     if any(sequences) and not any(isinstance(operand, Array) for operand in operands):
         if python_operator in (operator.eq, operator.ne) and all(sequences):
             same = _equal_sequences(frame, *operands)
             return python_number(same if python_operator is operator.eq else ~same)
         if python_operator is operator.mul:
-            operands = tuple(o if listed else frame.graph.static(o, "a count") for o, listed in zip(operands, sequences))
-        if python_operator not in (operator.add, operator.mul) or not all(s or is_static(o) for s, o in zip(sequences, operands)):
+            operands = tuple(
+                o if listed else frame.graph.static(o, "a count") for o, listed in zip(operands, sequences)
+            )
+        if python_operator not in (operator.add, operator.mul) or not all(
+            s or is_static(o) for s, o in zip(sequences, operands)
+        ):
             raise Refusal("this operation on a list or tuple runs in Python", array_work=False)
         if any(type(operand) is int and operand > _LONGEST_REPEAT for operand in operands):
             raise Refusal("a long list is made in Python", array_work=False)
@@ -75,7 +81,9 @@ def _equal_sequences(frame: Frame, first: Any, second: Any) -> Expr:
         return FALSE
     if not all(is_static(item) or (isinstance(item, Scalar) and item.dtype.kind != "f") for item in (*first, *second)):
         raise Refusal("these sequences are compared in Python", array_work=False)
-    return functools.reduce(operator.and_, (truth(frame, operate(frame, operator.eq, *pair)) for pair in zip(first, second)), TRUE)
+    return functools.reduce(
+        operator.and_, (truth(frame, operate(frame, operator.eq, *pair)) for pair in zip(first, second)), TRUE
+    )
 
 
 @evaluate.register
@@ -110,7 +118,9 @@ def with_key(frame: Frame, operation: Any, container: Value, key: Value, *rest: 
     if type(key) is not tuple:
         return frame.flow.dispatch(functools.partial(operation, frame), container, key, *rest)
     size = len(key)
-    return frame.flow.dispatch(lambda owner, *all_: operation(frame, owner, all_[:size], *all_[size:]), container, *key, *rest)
+    return frame.flow.dispatch(
+        lambda owner, *all_: operation(frame, owner, all_[:size], *all_[size:]), container, *key, *rest
+    )
 
 
 @evaluate.register
@@ -185,7 +195,9 @@ def _contains(frame: Frame, item: Value, container: Value) -> Value:
             return item in container
     if not isinstance(container, tuple | list):
         raise Refusal("`in` runs in Python here", array_work=protocols.holds_arrays(container))
-    return python_number(functools.reduce(operator.or_, (_equal_sequences(frame, [item], [o]) for o in container), FALSE))
+    return python_number(
+        functools.reduce(operator.or_, (_equal_sequences(frame, [item], [o]) for o in container), FALSE)
+    )
 
 
 @evaluate.register
@@ -305,7 +317,9 @@ def _lambda(node: ast.Lambda, frame: Frame) -> Value:
 
 
 def _format(value: Any, conversion: int, specification: str) -> str:
-    return format({-1: lambda same: same, ord("s"): str, ord("r"): repr, ord("a"): ascii}[conversion](value), specification)
+    return format(
+        {-1: lambda same: same, ord("s"): str, ord("r"): repr, ord("a"): ascii}[conversion](value), specification
+    )
 
 
 def message(node: ast.expr, frame: Frame) -> Value:
@@ -325,13 +339,19 @@ def _call(node: ast.Call, frame: Frame) -> Value:
         name = node.func.attr
         args, options = _arguments(node, frame, None)
         return frame.flow.dispatch(lambda one: calls.call(frame, get_attribute(frame, one, name), args, options), owner)
-    function = get_attribute(frame, owner, node.func.attr) if isinstance(node.func, ast.Attribute) else evaluate(node.func, frame)
+    function = (
+        get_attribute(frame, owner, node.func.attr)
+        if isinstance(node.func, ast.Attribute)
+        else evaluate(node.func, frame)
+    )
     return calls.call(frame, function, *_arguments(node, frame, function))
 
 
 def _arguments(node: ast.Call, frame: Frame, function: Value) -> tuple[tuple[Value, ...], dict[str, Value]]:
     match node.args:
-        case [ast.GeneratorExp(element, generators)] if any(function is whole for whole in (sum, min, max, tuple, list)):
+        case [ast.GeneratorExp(element, generators)] if any(
+            function is whole for whole in (sum, min, max, tuple, list)
+        ):
             args: tuple[Value, ...] = (_comprehend(element, generators, frame),)
         case _:
             args = tuple(_spread(node.args, frame))

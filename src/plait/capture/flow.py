@@ -127,7 +127,9 @@ class Flow:
             self.graph.emit(statement)
             raise Terminated
         body, state = paths[0]
-        self.graph.emit(ir.If(~condition, statement.otherwise) if body is statement.then else ir.If(condition, statement.then))
+        self.graph.emit(
+            ir.If(~condition, statement.otherwise) if body is statement.then else ir.If(condition, statement.then)
+        )
         self.graph.body += body
         return state
 
@@ -149,7 +151,9 @@ class Flow:
 
         def from_position(position: int) -> Value:
             def this() -> Value:
-                return self.dispatch(operation, *(either.alternatives[position] if o is either else o for o in operands))
+                return self.dispatch(
+                    operation, *(either.alternatives[position] if o is either else o for o in operands)
+                )
 
             if position == len(either.alternatives) - 1:
                 return this()
@@ -210,6 +214,9 @@ def _without_tag(result: Value, either: Either) -> Value:
             number = as_scalar(start)
             assert number is not None
             cell = held.expression
-            if isinstance(cell, Variable) and substitute(later, {cell: cast(number.expression, cell.dtype)}) is at_start:
+            if (
+                isinstance(cell, Variable)
+                and substitute(later, {cell: cast(number.expression, cell.dtype)}) is at_start
+            ):
                 return Scalar(later, result.python)
     return result

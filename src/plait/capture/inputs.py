@@ -41,7 +41,9 @@ class Inputs:
         self._values, self.origins = {}, {}
 
     def guard(self, path: Path, test: str, expected: Any) -> None:
-        self.guards.setdefault((path, test, expected if test in ("lacks", "has") else None), Guard(path, test, expected))
+        self.guards.setdefault(
+            (path, test, expected if test in ("lacks", "has") else None), Guard(path, test, expected)
+        )
 
     def force(self, value: Value) -> Value:
         return self.lift(value.object, value.path) if isinstance(value, Unread) else value
@@ -113,7 +115,9 @@ class Inputs:
     def _scalar(self, value: Any, path: Path) -> Value:
         python = type(value) in PYTHON_DTYPES
         dtype = PYTHON_DTYPES[type(value)] if python else supported(value.dtype)
-        if (python and dtype == INT64 and not -(2**63) <= value < 2**63) or (not python and type(value) is not dtype.type):
+        if (python and dtype == INT64 and not -(2**63) <= value < 2**63) or (
+            not python and type(value) is not dtype.type
+        ):
             raise Refusal("the number is not supported")
         if path not in self.native:
             variable = self.facts.symbol(path.label, int(value)) if dtype == INT64 else Variable(path.label, dtype)

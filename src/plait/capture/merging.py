@@ -61,7 +61,11 @@ class Place:
             return all(map(self.is_visible, value))
         if isinstance(value, list | dict) and value.serial < self.scope:  # type: ignore[union-attr]
             return True
-        if hasattr(value, "__dataclass_fields__") and not hasattr(value, "serial") and not isinstance(value, External | type):
+        if (
+            hasattr(value, "__dataclass_fields__")
+            and not hasattr(value, "serial")
+            and not isinstance(value, External | type)
+        ):
             return all(self.is_visible(getattr(value, name)) for name in value.__dataclass_fields__)
         return getattr(value, "serial", -1) < self.scope
 

@@ -67,6 +67,13 @@ class Reader:
             self._names[path] = name
         return self._names[path]
 
+    def check_like(self, path: Path, example: Any) -> None:
+        """Stands in for the native entry's test of an input, where there is no native code."""
+        self.check(Guard(path, "type", type(example)))
+        if hasattr(example, "dtype"):
+            self.check(Guard(path.attribute("dtype"), "equals", example.dtype))
+            self.check(Guard(path.attribute("ndim"), "equals", example.ndim))
+
     def check(self, guard: Guard) -> None:
         test = _TESTS[guard.test].format(value=self.read(guard.path), expected=self.constant(guard.expected))
         self.lines.append(f"if {test}: return MISS")

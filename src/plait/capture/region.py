@@ -58,7 +58,9 @@ def _has_work(body: ir.Body) -> bool:
     )
 
 
-def _evaluate(inputs: Inputs, function: types.FunctionType, line: int, run: Callable[[Flow, External], None]) -> Captured:
+def _evaluate(
+    inputs: Inputs, function: types.FunctionType, line: int, run: Callable[[Flow, External], None]
+) -> Captured:
     """Evaluates until a pass learns no new equality, so that merged sizes are one symbol everywhere."""
     facts = inputs.facts
     for _ in range(_MOST_CAPTURES):
@@ -115,7 +117,12 @@ def _unread(names: Sequence[str], values: Sequence[Any]) -> dict[str, Value]:
 
 
 def capture_function(
-    function: types.FunctionType, definition: ast.FunctionDef, names: Sequence[str], values: Sequence[Any], *, general: bool
+    function: types.FunctionType,
+    definition: ast.FunctionDef,
+    names: Sequence[str],
+    values: Sequence[Any],
+    *,
+    general: bool,
 ) -> Captured:
     """The whole function, or nothing."""
     inputs, liveness = Inputs(Facts(general=general)), Liveness(definition)
@@ -147,7 +154,9 @@ def capture_site(function: types.FunctionType, position: Position, values: Seque
     while count:
         inputs = Inputs(Facts(general=general))
         try:
-            captured = _evaluate(inputs, function, position.statements[0].lineno, _site_run(inputs, position, values, count))
+            captured = _evaluate(
+                inputs, function, position.statements[0].lineno, _site_run(inputs, position, values, count)
+            )
         except _Stopped as error:
             stopped, count = error, error.count
         except _ReadOnly as error:
@@ -158,7 +167,9 @@ def capture_site(function: types.FunctionType, position: Position, values: Seque
     return _in_python(inputs, 1, stopped.refusal, stopped.wasted)
 
 
-def _site_run(inputs: Inputs, position: Position, values: Sequence[Any], count: int) -> Callable[[Flow, External], None]:
+def _site_run(
+    inputs: Inputs, position: Position, values: Sequence[Any], count: int
+) -> Callable[[Flow, External], None]:
     def run(flow: Flow, external: External) -> None:
         def answer(action: int, names: Sequence[str] | None) -> NoReturn:
             results.leave(frame, (action, tuple(frame.names.get(name, UNBOUND) for name in names or ())))
@@ -167,7 +178,9 @@ def _site_run(inputs: Inputs, position: Position, values: Sequence[Any], count: 
             results.leave(frame, (RETURN, value))
 
         frame = Frame(flow, inputs, external, position.liveness, _unread(position.names, values), on_return)
-        frame.loops.append((lambda: answer(BREAK, position.names_on_break), lambda: answer(CONTINUE, position.names_on_continue)))
+        frame.loops.append(
+            (lambda: answer(BREAK, position.names_on_break), lambda: answer(CONTINUE, position.names_on_continue))
+        )
         number = mark = 0
         try:
             for number, statement in enumerate(position.statements[:count]):  # noqa: B007

@@ -148,7 +148,9 @@ class _Exporter:
         is_view = array.index_map is not None
         if is_view and array.buffer.kind == "local":
             self.recipe(Array(array.buffer, array.buffer.shape))  # its base, as in NumPy
-        output = self.output(array.window(), Slot("view" if is_view or not array.writeable else "array", array.dtype, array.rank))
+        output = self.output(
+            array.window(), Slot("view" if is_view or not array.writeable else "array", array.dtype, array.rank)
+        )
         return output if array.writeable else Deferred(_read_only, (output,))
 
 
@@ -162,5 +164,7 @@ def leave(frame: Frame, value: Value, *, raises: bool = False, chosen: dict[Eith
         outcome = Outcome(recipe, tuple(exporter.slots), raises, graph.location)
         graph.emit(ir.Return(tuple(exporter.operands), graph.add_exit(outcome)))
         raise Terminated
-    frame.flow.dispatch(lambda option: leave(frame, value, raises=raises, chosen={**exporter.chosen, either: option}), either)
+    frame.flow.dispatch(
+        lambda option: leave(frame, value, raises=raises, chosen={**exporter.chosen, either: option}), either
+    )
     raise Terminated

@@ -193,7 +193,10 @@ class _LoopRun:
 
         def body(next_trip: Join) -> State:
             frame.loops.append(
-                (lambda: flow.jump(self.end, frame.state(self.lasting)), lambda: flow.jump(next_trip, frame.state(self.carried)))
+                (
+                    lambda: flow.jump(self.end, frame.state(self.lasting)),
+                    lambda: flow.jump(next_trip, frame.state(self.carried)),
+                )
             )
             try:
                 execute_all(self.statement.body, frame)
@@ -220,7 +223,9 @@ def _for(statement: ast.For, frame: Frame) -> None:
 
     def run(loop: _LoopRun) -> State:
         def trip(state: State, position: Expr) -> State:
-            return loop.trip(state, lambda: expressions.unpack(statement.target, items.item(position), frame, frame.bind))
+            return loop.trip(
+                state, lambda: expressions.unpack(statement.target, items.item(position), frame, frame.bind)
+            )
 
         state = frame.state(loop.carried)
         if items.unrolled or (items.count.is_constant and items.count.value <= _UNROLLED_TRIPS):

@@ -34,7 +34,7 @@ class Graph:
     def __init__(self, facts: Facts, location: ir.Location) -> None:
         self.facts, self.location = facts, location
         self.body: ir.Body = []
-        self.exits: list[object] = []
+        self.exits: list[object] = [None]  # status 0 is how a chunk says that it finished
         self.label = "t"  # names new buffers after the variable being assigned
         self.statement_count = 0
         self._axes: dict[tuple[int, Expr], Variable] = {}
@@ -78,10 +78,11 @@ class Graph:
             raise Invalid(error) if error else Refusal("a number is beyond what 64 bits hold")
 
     def check_each(self, shape: Shape, condition: Element, error: Exception) -> None:
-        """Raises `error` unless the condition holds at every index."""
+        """Raises `error` unless the condition holds at every index. What follows must be safe even if it does not."""
         if condition(*self.axes(shape)) is not TRUE:
             if shape:
-                self.check(~self.let(self.reduce((), shape, lambda *at: ~condition(*at), ANY).at()), error)
+                failed = self.let(self.reduce((), shape, lambda *at: ~condition(*at), ANY).at())
+                self.emit(ir.Check(~failed, self.failure(error), deferrable=True))
             else:
                 self.check(self.let(condition()), error)
 
@@ -157,7 +158,7 @@ class Graph:
         target: Array,
         shape: Sequence[Expr],
         element: Element,
-        place: Callable[..., Sequence[Expr]] = lambda *at: at,
+        place: Callable[..., Sequence[Expr]] | None = None,
         combiner: Combiner | None = None,
         where: Element = lambda *at: TRUE,
     ) -> None:
@@ -168,12 +169,14 @@ class Graph:
         if not target.writeable:
             raise Invalid(ValueError("assignment destination is read-only"))
         axes = self.axes(shape)
-        parts = [element(*axes), where(*axes), *target.locate(place(*axes))]
+        parts = [element(*axes), where(*axes), *target.locate(place(*axes) if place else axes)]
         if shape:  # fusion removes these copies again wherever the target cannot overlap their source
             order = target.order() if target.shape == tuple(shape) else None
             parts = [self._snapshot(shape, part, order) for part in parts]
         if parts[1] is not FALSE:
-            self.emit(ir.Store((target.buffer,), tuple(parts[2:]), (parts[0],), combiner, axes, tuple(shape), parts[1]))
+            store = ir.Store((target.buffer,), tuple(parts[2:]), (parts[0],), combiner, axes, tuple(shape), parts[1])
+            store.scattered = place is not None
+            self.emit(store)
 
     def _snapshot(self, shape: Sequence[Expr], value: Expr, order: Sequence[int] | None) -> Expr:
         return self.define(shape, lambda *_: value, order).at(*self.axes(shape)) if value.buffers else value

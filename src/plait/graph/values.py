@@ -119,7 +119,9 @@ class Array(Symbolic):
         for variable in axes:
             stride = slope(address, variable)
             if stride is None or not stride.variables.isdisjoint(axes):  # linear only by the guards
-                stride = self.buffer.offset(self.locate([ONE if other is variable else ZERO for other in axes])) - origin
+                stride = (
+                    self.buffer.offset(self.locate([ONE if other is variable else ZERO for other in axes])) - origin
+                )
             strides.append(stride)
         return Window(self.buffer, origin, self.shape, tuple(strides))
 

@@ -12,7 +12,7 @@ class MalformedProgram(Exception):
 
 def check_program(program: ir.Program, *, lowered: bool) -> None:
     """After lowering, no store has axes."""
-    scope: set[object] = set()
+    scope: set[object] = {ir.THREAD_COUNT}
     for item in program.inputs:
         scope |= {item} if isinstance(item, Variable) else {item.buffer, *item.shape, *item.strides}
     for statement in ir.every_statement(program.body):

@@ -34,7 +34,9 @@ class Combiner:
             return constant(value, dtype), constant(_extreme(dtypes[1], highest=True), dtypes[1])
         if self.name in ("maximum", "minimum"):
             return (constant(_extreme(dtype, highest=self.name == "minimum"), dtype),)
-        return (constant({"multiply": 1, "bitwise_and": -1, "fmax": math.nan, "fmin": math.nan}.get(self.name, 0), dtype),)
+        return (
+            constant({"multiply": 1, "bitwise_and": -1, "fmax": math.nan, "fmin": math.nan}.get(self.name, 0), dtype),
+        )
 
     def combine(self, state: Sequence[Expr], update: Sequence[Expr]) -> tuple[Expr, ...]:
         old, new = state[0], update[0]

@@ -107,8 +107,8 @@ class Printer:
                 return self.store(statement)
             case ir.Compact(positions, mask):
                 return f"{', '.join(map(self.buffer, positions))} := nonzero({self.buffer(mask)})"
-            case ir.Check(condition, number):
-                return f"check {self.expression(condition)} else exit {number}"
+            case ir.Check(condition, number, deferrable):
+                return f"check{' later' * deferrable} {self.expression(condition)} else exit {number}"
             case ir.Return(operands, number):
                 return f"exit {number} ({'; '.join(map(self.item, operands))})"
             case ir.Bind(operands, references):
@@ -134,7 +134,10 @@ class Printer:
         text = f"{targets} {sign} {self.several(store.values)}"
         if store.axes:
             pairs = zip(store.axes, store.extents)
-            text += " for " + ", ".join(f"{self.expression(axis)} < {self.expression(extent)}" for axis, extent in pairs)
+            text += " for " + ", ".join(
+                f"{self.expression(axis)} < {self.expression(extent)}" for axis, extent in pairs
+            )
+        text += " scattered" * store.scattered
         return text if store.where is TRUE else f"{text} where {self.expression(store.where)}"
 
     def loop(self, loop: ir.For) -> str:

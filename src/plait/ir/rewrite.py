@@ -26,7 +26,7 @@ from plait.ir.expression import (
     serials,
     terms,
 )
-from plait.ir.statement import Block, Body, Declare, For, Jump, Let, Statement, Store
+from plait.ir.statement import Block, Body, Declare, For, Jump, Let, Statement
 
 _INDEX_RULES: dict[str, Callable[[Expr, Expr], Expr]] = {
     "less": index.less,
@@ -105,6 +105,24 @@ def map_body(body: Body, change: Callable[[Expr], Expr]) -> Body:
     return [statement.map_expressions(change).map_blocks(lambda block: map_body(block, change)) for statement in body]
 
 
+class Renaming:
+    """Puts one buffer in the place of another in the statements that it is applied to."""
+
+    def __init__(self) -> None:
+        self.buffers: dict[Buffer, Buffer] = {}
+        self._loads = Substitution()
+
+    def add(self, old: Buffer, new: Buffer) -> None:
+        self.buffers[old] = new
+        self._loads = Substitution(loads={**self._loads.loads, old: new.load})
+
+    def __call__(self, statement: Statement) -> Statement:
+        if not self.buffers:
+            return statement
+        statement = statement.map_expressions(self._loads).map_buffers(lambda buffer: self.buffers.get(buffer, buffer))
+        return statement.map_blocks(lambda block: [self(inner) for inner in block])
+
+
 class Copier:
     """Copies loop IR with some variables replaced, giving new names to all that the copied statements introduce."""
 
@@ -128,12 +146,10 @@ class Copier:
                 new = self.buffers[old] = Buffer(old.name, old.dtype, [*map(self.change, old.shape)], old.order)
                 self.change.loads[old] = new.load
                 return replace(statement, buffer=new)
-            case Store(buffers):
-                return replace(statement, buffers=tuple(self.buffers.get(buffer, buffer) for buffer in buffers))
             case Let() | For():
                 statement = replace(statement, variable=self.rename(statement.variable))
             case Block(label=label):
                 statement = replace(statement, label=self.labels.setdefault(label, next(serials)))
             case Jump(label):
                 return replace(statement, label=self.labels.get(label, label))
-        return statement.map_blocks(self.body)
+        return statement.map_buffers(lambda buffer: self.buffers.get(buffer, buffer)).map_blocks(self.body)

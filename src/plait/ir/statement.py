@@ -12,6 +12,8 @@ from plait.ir.buffer import Buffer, Shape
 from plait.ir.combiner import Combiner
 from plait.ir.expression import TRUE, Expr, Variable, walk
 
+THREAD_COUNT = Variable("threads")  # bound at the entry of every plan
+
 
 class Location(NamedTuple):
     file: str
@@ -27,6 +29,10 @@ class Statement:
         return ()
 
     def map_expressions(self, change: Callable[[Expr], Expr]) -> Statement:
+        return self
+
+    def map_buffers(self, change: Callable[[Buffer], Buffer]) -> Statement:
+        """Changes the buffers that it writes or handles."""
         return self
 
     def blocks(self) -> tuple[list[Statement], ...]:
@@ -79,7 +85,8 @@ class Store(Statement):
 
     An extent may depend on earlier axes and on loaded data. A store that `defines` gives every element of new
     buffers its first value; with a combiner, that is a reduction over the axes missing from `indices`. Only a
-    combiner with a tuple state has several buffers.
+    combiner with a tuple state has several buffers. Only a `scattered` store may reach an element twice otherwise,
+    and it does so in row-major order.
     """
 
     buffers: tuple[Buffer, ...]
@@ -90,6 +97,7 @@ class Store(Statement):
     extents: Shape = ()
     where: Expr = TRUE
     defines: bool = False
+    scattered: bool = False
 
     def expressions(self) -> tuple[Expr, ...]:
         return (*self.values, *self.indices, *self.extents, self.where)
@@ -98,8 +106,12 @@ class Store(Statement):
         indices, values, extents = (tuple(map(change, part)) for part in (self.indices, self.values, self.extents))
         return Store(
             self.buffers, indices, values, self.combiner, self.axes, extents, change(self.where), self.defines,
-            lines=self.lines,
+            self.scattered, lines=self.lines,
         )  # fmt: skip
+
+    def map_buffers(self, change: Callable[[Buffer], Buffer]) -> Statement:
+        buffers = tuple(map(change, self.buffers))
+        return self if buffers == self.buffers else replace(self, buffers=buffers)
 
     def written(self) -> tuple[Buffer, ...]:
         return self.buffers
@@ -112,6 +124,9 @@ class Compact(Statement):
     positions: tuple[Buffer, ...]
     mask: Buffer
 
+    def map_buffers(self, change: Callable[[Buffer], Buffer]) -> Statement:
+        return replace(self, positions=tuple(map(change, self.positions)), mask=change(self.mask))
+
     def written(self) -> tuple[Buffer, ...]:
         return self.positions
 
@@ -121,10 +136,14 @@ class Compact(Statement):
 
 @dataclass(eq=False)
 class Check(Statement):
-    """Leaves by an exit without outputs unless the condition holds."""
+    """Leaves by an exit without outputs unless the condition holds.
+
+    What follows a `deferrable` check is safe even if it fails, so it need only come before the next visible write.
+    """
 
     condition: Expr
     exit: int
+    deferrable: bool = False
 
     def expressions(self) -> tuple[Expr, ...]:
         return (self.condition,)
@@ -145,7 +164,9 @@ class Window(NamedTuple):
         return (self.offset, *self.shape, *self.strides)
 
     def map_expressions(self, change: Callable[[Expr], Expr]) -> Window:
-        return Window(self.buffer, change(self.offset), tuple(map(change, self.shape)), tuple(map(change, self.strides)))
+        return Window(
+            self.buffer, change(self.offset), tuple(map(change, self.shape)), tuple(map(change, self.strides))
+        )
 
 
 @dataclass(eq=False)
@@ -157,7 +178,15 @@ class _WindowStatement(Statement):
         return tuple(expression for part in parts for expression in part)
 
     def map_expressions(self, change: Callable[[Expr], Expr]) -> Statement:
-        operands = (item.map_expressions(change) if isinstance(item, Window) else change(item) for item in self.operands)
+        operands = (
+            item.map_expressions(change) if isinstance(item, Window) else change(item) for item in self.operands
+        )
+        return replace(self, operands=tuple(operands))
+
+    def map_buffers(self, change: Callable[[Buffer], Buffer]) -> Statement:
+        operands = (
+            item._replace(buffer=change(item.buffer)) if isinstance(item, Window) else item for item in self.operands
+        )
         return replace(self, operands=tuple(operands))
 
     def handled(self) -> tuple[Buffer, ...]:
@@ -247,7 +276,7 @@ class For(_Nest):
     `independent` says that trips may run in any order, apart from stores with a combiner. `generated` tells loops
     made from axes from the user's own. `across` asks for vectors across this loop, although it holds other loops.
     The schedule sets `lanes`, `tail` (the lanes of the masked loop for what is left over, 0 where the split is
-    divisible) and `work` (the estimate of instructions that decides on threads at run time; None if serial).
+    divisible) and `work`, which marks a loop over chunks for the thread pool and estimates its instructions.
     """
 
     variable: Variable

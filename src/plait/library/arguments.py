@@ -13,7 +13,21 @@ from plait.graph.values import Array, Range, Scalar, Value, as_scalar, is_static
 from plait.ir import index
 from plait.ir.bounds import nonnegative
 from plait.ir.buffer import Shape
-from plait.ir.expression import BOOL, FLOAT64, INT64, ONE, TRUE, ZERO, DType, Expr, all_of, apply, branch, cast, constant
+from plait.ir.expression import (
+    BOOL,
+    FLOAT64,
+    INT64,
+    ONE,
+    TRUE,
+    ZERO,
+    DType,
+    Expr,
+    all_of,
+    apply,
+    branch,
+    cast,
+    constant,
+)
 
 SMALL_EXTENT = 4  # extents up to this are compiled in, so that their loops unroll into registers
 LONGEST_LITERAL = 256
@@ -46,7 +60,9 @@ def as_array(graph: Graph, value: Value, dtype: DType | None = None) -> Array:
     return graph.define((), lambda: element)
 
 
-def concatenate(graph: Graph, pieces: Sequence[Array], axis: int, dtype: DType, order: Sequence[int] | None = None) -> Array:
+def concatenate(
+    graph: Graph, pieces: Sequence[Array], axis: int, dtype: DType, order: Sequence[int] | None = None
+) -> Array:
     """The pieces end to end. It is an ordinary definition that branches on one index, so it fuses like any other."""
     starts = [ZERO]
     for piece in pieces:
@@ -173,7 +189,9 @@ def as_order(graph: Graph, order: Value, like: Array | int) -> tuple[int, ...]:
     if order in ("C", "F"):
         return forward if order == "C" else forward[::-1]
     if order == "K" and isinstance(like, Array):
-        return like.order() if all(like.paces()[axis] or like.shape[axis] is ONE for axis in forward) else _by_pace(like)
+        return (
+            like.order() if all(like.paces()[axis] or like.shape[axis] is ONE for axis in forward) else _by_pace(like)
+        )
     if order == "A" and isinstance(like, Array):
         fortran = is_contiguous(graph, like, forward[::-1]) and not is_contiguous(graph, like, forward)
         return forward[::-1] if fortran else forward

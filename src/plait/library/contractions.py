@@ -6,23 +6,30 @@ import functools
 import itertools
 import math
 import string
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import ExitStack
 
 import numpy as np
 
 from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal, as_the_program_would
 from plait.graph.values import Array, Sparse, Value, as_scalar, supported
+from plait.ir import index
 from plait.ir.combiner import ADD
 from plait.ir.estimate import estimate, memory_order
-from plait.ir.expression import BOOL, FLOAT32, ZERO, DType, Expr, apply, cast, product
+from plait.ir.expression import BOOL, FALSE, FLOAT32, ZERO, DType, Expr, apply, cast, product
+from plait.ir.statement import If, MatrixProduct
 from plait.library.arguments import as_array, as_axes, require_shape
 from plait.library.broadcasting import common_shape, stretch
+from plait.library.creation import asarray
 from plait.library.reductions import accumulator_dtype
 from plait.library.sparse import sparse_product
 from plait.library.tables import function, method
 from plait.library.ufuncs import assign, call_ufunc
-from plait.library.views import flattened
+from plait.library.views import flattened, permute
+
+_CACHED_ELEMENTS = 128 * 128
+_CACHED_BATCH_ELEMENTS = 256 * 256  # a batch has more to gain from fusing with its neighbours
 
 Labels = Sequence[Hashable]
 Factor = tuple[Array, Labels]
@@ -44,7 +51,9 @@ def contract(graph: Graph, factors: Sequence[Factor], output: Labels, *, keep_la
 
     def spread(array: Array, labels: Labels) -> Array:
         places = [everything.index(label) for label in labels]
-        return stretch(graph, array, [extents[label] for label in labels]).view(shape, lambda *at: [at[k] for k in places])
+        return stretch(graph, array, [extents[label] for label in labels]).view(
+            shape, lambda *at: [at[k] for k in places]
+        )
 
     operands = [spread(*factor) for factor in factors]
     order = None
@@ -53,7 +62,9 @@ def contract(graph: Graph, factors: Sequence[Factor], output: Labels, *, keep_la
     return _sum_of_products(graph, _paired(graph, operands, len(output), dtype), len(output), dtype, order)
 
 
-def _sum_of_products(graph: Graph, operands: Sequence[Array], kept: int, dtype: DType, order: Sequence[int] | None) -> Array:
+def _sum_of_products(
+    graph: Graph, operands: Sequence[Array], kept: int, dtype: DType, order: Sequence[int] | None
+) -> Array:
     shape = operands[0].shape
     multiply = functools.partial(apply, "bitwise_and" if dtype == BOOL else "multiply")
 
@@ -79,7 +90,9 @@ def _paired(graph: Graph, operands: list[Array], kept: int, dtype: DType) -> lis
         both = used[first] | used[second]
         summed = both.difference(range(kept), *(axes for k, axes in enumerate(used) if k not in (first, second)))
         if summed and len(both) < len(set().union(*used)):
-            options.append((math.prod(sizes[axis] for axis in both), first, second, sorted(both - summed), sorted(summed)))
+            options.append(
+                (math.prod(sizes[axis] for axis in both), first, second, sorted(both - summed), sorted(summed))
+            )
     if not options:
         return operands
     _, first, second, free, summed_axes = min(options)
@@ -92,11 +105,41 @@ def _paired(graph: Graph, operands: list[Array], kept: int, dtype: DType) -> lis
     pair = [over(operands[k], whole, free + summed_axes) for k in (first, second)]
     remaining = [axis for axis in whole if axis not in summed_axes]
     rest = [over(operand, whole, remaining) for k, operand in enumerate(operands) if k not in (first, second)]
-    return _paired(graph, [over(_sum_of_products(graph, pair, len(free), dtype, None), free, remaining), *rest], kept, dtype)
+    return _paired(
+        graph, [over(_sum_of_products(graph, pair, len(free), dtype, None), free, remaining), *rest], kept, dtype
+    )
 
 
 def _require_aligned(graph: Graph, left: Sequence[Expr], right: Sequence[Expr]) -> None:
     require_shape(graph, left, right, "the operands have a mismatch in their core dimension")
+
+
+def _generated_or_blas(graph: Graph, left: Array, right: Array, generated: Callable[[], Array]) -> Array:
+    """A product whose right side outgrows the cache goes to BLAS, which blocks for it; the choice is made at run time."""
+    dtype = _common_dtype([left, right])
+    if (
+        min(left.rank, right.rank) < 2
+        or dtype.kind != "f"
+        or any(n.is_constant and n.value <= 4 for n in (left.shape[-2], *right.shape[-2:]))
+    ):
+        return generated()
+    large = index.less(_CACHED_ELEMENTS, product(right.shape[-2:]))
+    if large is FALSE or (
+        right.rank > 2 and not graph.facts.prefer(index.less(_CACHED_BATCH_ELEMENTS, product(right.shape[-2:])))
+    ):
+        return generated()
+    batch = common_shape(graph, [left.shape[:-2], right.shape[:-2]])
+    result = graph.empty([*batch, left.shape[-2], right.shape[-1]], dtype)
+    choice = If(large, [], [])
+    with graph.inside(choice.otherwise):
+        assign(graph, result, generated())
+    with graph.inside(choice.then), ExitStack() as loops:
+        operands = [stretch(graph, asarray(graph, each, dtype), (*batch, *each.shape[-2:])) for each in (left, right)]
+        at = [loops.enter_context(graph.loop(extent)) for extent in batch]
+        matrices = (each.view(each.shape[-2:], lambda *ij: [*at, *ij]) for each in (*operands, result))
+        graph.emit(MatrixProduct(tuple(matrix.window() for matrix in matrices)))
+    graph.emit(choice)
+    return result
 
 
 @function(np.matmul, np.linalg.matmul)
@@ -110,7 +153,9 @@ def matmul(graph: Graph, x1: Value, x2: Value, /, out: Value = None) -> Value:
     left_labels: list[Hashable] = [*range(2 - left.rank, 0), "row", "inner"][-left.rank :]
     right_labels: list[Hashable] = [*range(2 - right.rank, 0), "inner", "column"][: right.rank]
     output = [*range(2 - max(left.rank, right.rank), 0), *["row"] * (left.rank > 1), *["column"] * (right.rank > 1)]
-    result = contract(graph, [(left, left_labels), (right, right_labels)], output)
+    result = _generated_or_blas(
+        graph, left, right, lambda: contract(graph, [(left, left_labels), (right, right_labels)], output)
+    )
     if out is None:
         return graph.result(result)
     if not isinstance(out, Array) or not np.can_cast(result.dtype, out.dtype, "same_kind"):
@@ -139,6 +184,8 @@ def _product_along(graph: Graph, a: Value, b: Value, right_axis: int) -> Value:
     left, right = as_array(graph, a), as_array(graph, b)
     if not left.shape or not right.shape:
         return call_ufunc(graph, np.multiply, left, right)
+    if left.rank == right.rank == 2:
+        return matmul(graph, left, right if right_axis == -2 else permute(right, (1, 0)))
     return graph.result(tensordot(graph, left, right, (-1, max(right_axis, -right.rank))))
 
 

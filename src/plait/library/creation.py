@@ -41,14 +41,24 @@ def _new(value: Value, graph: Graph, shape: Value, dtype: Value = None, order: V
     return _filled(graph, extents, value, as_dtype(dtype, FLOAT64), as_order(graph, order, len(extents)))
 
 
-def _new_like(value: Value, graph: Graph, a: Value, dtype: Value = None, order: Value = "K", *, shape: Value = None) -> Array:
+def _new_like(
+    value: Value, graph: Graph, a: Value, dtype: Value = None, order: Value = "K", *, shape: Value = None
+) -> Array:
     like = as_array(graph, a)
     extents = like.shape if shape is None else as_shape(graph, shape)
-    axes = as_order(graph, order, like) if len(extents) == like.rank else as_order(graph, order.replace("K", "C"), len(extents))
+    axes = (
+        as_order(graph, order, like)
+        if len(extents) == like.rank
+        else as_order(graph, order.replace("K", "C"), len(extents))
+    )
     return _filled(graph, extents, value, as_dtype(dtype, like.dtype), axes)
 
 
-for _value, _plain, _like in ((None, np.empty, np.empty_like), (0, np.zeros, np.zeros_like), (1, np.ones, np.ones_like)):
+for _value, _plain, _like in (
+    (None, np.empty, np.empty_like),
+    (0, np.zeros, np.zeros_like),
+    (1, np.ones, np.ones_like),
+):
     FUNCTIONS[_plain], FUNCTIONS[_like] = functools.partial(_new, _value), functools.partial(_new_like, _value)
 
 
@@ -161,7 +171,9 @@ def arange(graph: Graph, start: Value, stop: Value = None, step: Value = 1, dtyp
 
 
 @function(np.linspace)
-def linspace(graph: Graph, start: Value, stop: Value, num: Value = 50, endpoint: Value = True, *, dtype: Value = None) -> Array:
+def linspace(
+    graph: Graph, start: Value, stop: Value, num: Value = 50, endpoint: Value = True, *, dtype: Value = None
+) -> Array:
     ends = _numbers(start, stop)
     working = result_dtype(*ends, *_numbers(0.0))
     first, last = (cast(end.expression, working) for end in ends)

@@ -193,7 +193,9 @@ def _gather(graph: Graph, view: Array, gathered: dict[int, Array], insert_at: in
 
     def place(*at: Expr) -> list[Expr]:
         rest = iter((*at[:insert_at], *at[stop:]))
-        return [stretched[axis].at(*at[insert_at:stop]) if axis in gathered else next(rest) for axis in range(view.rank)]
+        return [
+            stretched[axis].at(*at[insert_at:stop]) if axis in gathered else next(rest) for axis in range(view.rank)
+        ]
 
     # NumPy lays the index arrays' axes out first, wherever they stand in the shape.
     outer = memory_order([positions.paces() for positions in stretched.values()], len(common))
@@ -246,5 +248,5 @@ def _same_elements(graph: Graph, first: Array, second: Array) -> bool:
 
 def scatter(graph: Graph, selection: Selection, value: Value, combiner: Combiner | None = None) -> None:
     source = stretch(graph, as_array(graph, value), selection.shape)
-    target, place = selection.source, selection.place or (lambda *at: at)
-    graph.write(target, selection.shape, lambda *at: cast(source.at(*at), target.dtype), place, combiner)
+    target = selection.source
+    graph.write(target, selection.shape, lambda *at: cast(source.at(*at), target.dtype), selection.place, combiner)

@@ -10,7 +10,21 @@ from plait.graph.errors import Invalid, Refusal
 from plait.graph.values import Array, Scalar, Value, as_scalar
 from plait.ir import index
 from plait.ir.bounds import fits_int64, interval
-from plait.ir.expression import BOOL, COMPARISONS, FLOAT64, INT64, ONE, TRUE, ZERO, Expr, Variable, apply, cast, select, terms
+from plait.ir.expression import (
+    BOOL,
+    COMPARISONS,
+    FLOAT64,
+    INT64,
+    ONE,
+    TRUE,
+    ZERO,
+    Expr,
+    Variable,
+    apply,
+    cast,
+    select,
+    terms,
+)
 from plait.library.arguments import describe
 from plait.library.tables import FUNCTIONS, function
 
@@ -140,7 +154,13 @@ def to_integer(rounding: str, graph: Graph, value: Value = 0, /) -> Value:
     return graph.number(cast(number, INT64))
 
 
-for _original, _rounding in {int: "trunc", math.trunc: "trunc", math.floor: "floor", math.ceil: "ceil", round: "rint"}.items():
+for _original, _rounding in {
+    int: "trunc",
+    math.trunc: "trunc",
+    math.floor: "floor",
+    math.ceil: "ceil",
+    round: "rint",
+}.items():
     FUNCTIONS[_original] = functools.partial(to_integer, _rounding)
 
 
@@ -182,5 +202,11 @@ _DOMAINS = {  # where each raises
 _UNARY = "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh erf erfc fabs isnan isinf isfinite"
 for _name in (*_UNARY.split(), "degrees", "radians", "asin", "acos", "atan", "asinh", "acosh", "atanh"):
     FUNCTIONS[getattr(math, _name)] = functools.partial(_math, f"arc{_name[1:]}" if _name[0] == "a" else _name, 1)
-for _name, _op in {"atan2": "arctan2", "pow": "power", "hypot": "hypot", "copysign": "copysign", "fmod": "fmod"}.items():
+for _name, _op in {
+    "atan2": "arctan2",
+    "pow": "power",
+    "hypot": "hypot",
+    "copysign": "copysign",
+    "fmod": "fmod",
+}.items():
     FUNCTIONS[getattr(math, _name)] = functools.partial(_math, _op, 2)

@@ -43,10 +43,15 @@ def operate(python_operator: Any, graph: Graph, *operands: Value) -> Value:
     scalars = [scalar for scalar in map(as_scalar, operands) if scalar is not None]
     if len(scalars) < len(operands):
         if not any(isinstance(operand, Array) for operand in operands):
-            raise Refusal(f"{name} is not supported on {' and '.join(map(describe, operands))}", array_work=holds_arrays(operands))
+            raise Refusal(
+                f"{name} is not supported on {' and '.join(map(describe, operands))}", array_work=holds_arrays(operands)
+            )
     elif all(scalar.python for scalar in scalars):
         return numbers.unary(graph, name, *scalars) if len(scalars) == 1 else numbers.binary(graph, name, *scalars)
-    elif len(scalars) == 2 and (result := _index_arithmetic(name, *(scalar.expression for scalar in scalars))) is not None:
+    elif (
+        len(scalars) == 2
+        and (result := _index_arithmetic(name, *(scalar.expression for scalar in scalars))) is not None
+    ):
         return graph.scalar(result)
     if name == "power" and getattr(operands[0], "dtype", None) == BOOL:
         raise Refusal("a power of bools is not supported")  # its dtype depends on the exponent's value
@@ -183,7 +188,9 @@ def definition_for(original: object) -> Definition | None:
     return None
 
 
-def invoke(context: object, definition: Definition, args: tuple[Value, ...], options: dict[str, Value], name: str) -> Value:
+def invoke(
+    context: object, definition: Definition, args: tuple[Value, ...], options: dict[str, Value], name: str
+) -> Value:
     """Calls a definition. Arguments that it does not name are left to NumPy, which either knows them or raises."""
     try:
         return definition(context, *args, **options)

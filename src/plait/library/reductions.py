@@ -20,7 +20,9 @@ from plait.library.ufuncs import as_float, as_operand, call_ufunc
 from plait.library.views import permute
 
 COMBINERS = {name: Combiner(name) for name in ("add", "multiply", "maximum", "minimum", "fmax", "fmin")}
-COMBINERS |= {f"{kind}_{name}": Combiner(f"bitwise_{name}") for kind in ("bitwise", "logical") for name in ("and", "or", "xor")}
+COMBINERS |= {
+    f"{kind}_{name}": Combiner(f"bitwise_{name}") for kind in ("bitwise", "logical") for name in ("and", "or", "xor")
+}
 _SHORT_SUM = 16
 
 
@@ -77,17 +79,27 @@ def reduce_ufunc(
     if result.kind != "f":
         combiner = {"fmax": COMBINERS["maximum"], "fmin": COMBINERS["minimum"]}.get(name, combiner)
     working = accumulator_dtype(result, _count(source, axes)) if name == "add" else result
-    [total] = _reduce_axes(graph, source, axes, lambda item, _: (cast(cast(item, result), working),), combiner, keepdims)
+    [total] = _reduce_axes(
+        graph, source, axes, lambda item, _: (cast(cast(item, result), working),), combiner, keepdims
+    )
     return graph.result(total) if working == result else elementwise(graph, lambda item: cast(item, result), total)
 
 
 def _with_dtype(
-    ufunc: np.ufunc, graph: Graph, a: Value, axis: Value = None, dtype: Value = None, out: None = None, keepdims: Value = False
+    ufunc: np.ufunc,
+    graph: Graph,
+    a: Value,
+    axis: Value = None,
+    dtype: Value = None,
+    out: None = None,
+    keepdims: Value = False,
 ) -> Value:
     return reduce_ufunc(graph, ufunc, a, axis, dtype, out, keepdims)
 
 
-def _plain(ufunc: np.ufunc, graph: Graph, a: Value, axis: Value = None, out: None = None, keepdims: Value = False) -> Value:
+def _plain(
+    ufunc: np.ufunc, graph: Graph, a: Value, axis: Value = None, out: None = None, keepdims: Value = False
+) -> Value:
     return reduce_ufunc(graph, ufunc, a, axis, None, out, keepdims)
 
 

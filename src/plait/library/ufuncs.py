@@ -11,7 +11,20 @@ from plait import elementary
 from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal, as_the_program_would
 from plait.graph.values import Array, Scalar, Value, as_scalar, supported
-from plait.ir.expression import BOOL, COMPARISONS, FLOAT64, INT64, TRUE, UINT64, DType, Expr, apply, cast, constant, select
+from plait.ir.expression import (
+    BOOL,
+    COMPARISONS,
+    FLOAT64,
+    INT64,
+    TRUE,
+    UINT64,
+    DType,
+    Expr,
+    apply,
+    cast,
+    constant,
+    select,
+)
 from plait.library.arguments import as_array, as_dtype, convert
 from plait.library.broadcasting import Operand, elementwise, stretch
 from plait.library.tables import function, method

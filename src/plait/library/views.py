@@ -171,7 +171,9 @@ def diagonal(graph: Graph, a: Value, offset: Value = 0, axis1: Value = 0, axis2:
     shift = as_integer(graph, offset)
     row, column = index.maximum(-shift, 0), index.maximum(shift, 0)
     length = index.maximum(index.minimum(array.shape[-2] - row, array.shape[-1] - column), 0)
-    return array.view([*array.shape[:-2], length], lambda *at: [*at[:-1], at[-1] + row, at[-1] + column], writeable=False)
+    return array.view(
+        [*array.shape[:-2], length], lambda *at: [*at[:-1], at[-1] + row, at[-1] + column], writeable=False
+    )
 
 
 @function(np.lib.stride_tricks.sliding_window_view)

@@ -1,0 +1,1 @@
+"""Writes scheduled loop IR as LLVM IR text, with explicit vectors."""

@@ -1,0 +1,279 @@
+"""Loads and stores. In a vector loop, the step of an address from lane to lane decides their form: a broadcast,
+a whole vector, whole vectors shuffled apart or together, or one element at a time.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from plait.codegen.lanes import Lanes
+from plait.codegen.llvm_types import intrinsic_suffix, llvm_type
+from plait.codegen.writer import Operand
+from plait.ir.bounds import slope
+from plait.ir.buffer import Buffer
+from plait.ir.expression import BOOL, INT64, ZERO, DType, Expr, terms
+from plait.runtime import Target
+from plait.schedule.vectors import WIDEST_INTERLEAVING
+
+_BYTE = np.dtype(np.uint8)
+
+
+def _in_memory(dtype: DType) -> DType:
+    return _BYTE if dtype == BOOL else dtype
+
+
+@dataclass
+class Place:
+    """Where a buffer is. A `register` is a rank-0 local. `mask` is what was active when a lane's own was declared."""
+
+    pointer: Operand
+    register: bool = False
+    indirect: bool = False  # whether `pointer` is a cell that holds the address
+    owner: str | None = None  # the cell that holds its reference to a heap block
+    mask: Operand | None = None
+
+
+class Address(NamedTuple):
+    """buffer + base + shift in the first lane, and `step` more in each next one; or, with no step, in each lane."""
+
+    buffer: Buffer
+    base: Expr
+    shift: int
+    step: Expr | None
+
+    @property
+    def period(self) -> int:
+        """The step in elements, if it is a small whole number of them; otherwise 0."""
+        if self.step is None or not self.step.is_constant:
+            return 0
+        period, rest = divmod(self.step.value, self.buffer.dtype.itemsize)
+        return int(period) if not rest and -1 <= period <= WIDEST_INTERLEAVING else 0
+
+
+class Memory:
+    def __init__(self, lanes: Lanes, target: Target, evaluate: Callable[[Expr], Operand]) -> None:
+        self.lanes, self.writer, self.target, self.evaluate = lanes, lanes.writer, target, evaluate
+        self.places: dict[Buffer, Place] = {}
+        self._clock = 0
+        self._changed: dict[Buffer, int] = {}
+        self.neighbours: dict[tuple[Buffer, Expr], set[int]] = defaultdict(set)  # shifts that are sure to be loaded
+
+    def remember(self, key: object, operand: Operand) -> Operand:
+        """Keeps a value that was read from memory, until `forget` names one of its buffers."""
+        self.writer.scopes[-1].known[key] = operand, self._clock
+        return operand
+
+    def recall(self, key: object, buffers: Iterable[Buffer]) -> Operand | None:
+        found: tuple[Operand, int] | None = self.writer.find(key)
+        return found[0] if found and all(self._changed.get(buffer, 0) <= found[1] for buffer in buffers) else None
+
+    def forget(self, buffers: Iterable[Buffer]) -> None:
+        self._clock += 1
+        self._changed.update(dict.fromkeys(buffers, self._clock))
+
+    def pointer(self, buffer: Buffer) -> Operand:
+        place = self.places[buffer]
+        if not place.indirect:
+            return place.pointer
+        return Operand(self.writer.here(f"load ptr, ptr {place.pointer.text}"), False, self.writer.depth)
+
+    def address(self, buffer: Buffer, indices: tuple[Expr, ...]) -> Address:
+        lanes, offset = self.lanes, buffer.offset(indices)
+        if buffer in lanes.varying:  # each element is a whole vector
+            assert lanes.variable is not None
+            offset = offset * lanes.count + (lanes.variable - lanes.first) * buffer.dtype.itemsize
+        shift = terms(offset).get((), 0)
+        base = offset - shift
+        if not lanes.varies(base):
+            return Address(buffer, base, shift, ZERO)
+        assert lanes.variable is not None
+        step = slope(base, lanes.variable)
+        if step is None or lanes.varies(step) or lanes.varies(start := base + step * (lanes.first - lanes.variable)):
+            return Address(buffer, base, shift, None)
+        return Address(buffer, start, shift, step)
+
+    def expect(self, loads: Iterable[Expr]) -> None:
+        """Notes the loads that the code to come is sure to make, so that interleaved ones can share vectors."""
+        self.neighbours.clear()
+        for load in loads:
+            if load.args and len(load.buffers) == 1 and load.value in self.places:
+                address = self.address(load.value, load.args)
+                self.neighbours[address.buffer, address.base].add(address.shift)
+
+    def moved(self, pointer: Operand, distance: Operand | int) -> Operand:
+        distance = Operand(str(distance)) if isinstance(distance, int) else distance
+        if distance.text == "0":
+            return pointer
+        return self.writer.pure(f"getelementptr i8, ptr {pointer.text}, i64 {distance.text}", pointer, distance)
+
+    def _start(self, address: Address, shift: int | None = None) -> Operand:
+        origin = self.moved(self.pointer(address.buffer), self.evaluate(address.base))
+        return self.moved(origin, address.shift if shift is None else shift)
+
+    def _in_lane(self, address: Address, lane: Operand, *, stand_in: bool = False) -> Operand:
+        """The address in one lane. With `stand_in`, an inactive lane gets that of an active one."""
+        lanes, mask = self.lanes, self.lanes.mask
+        if stand_in and mask is not None:
+            first = lanes.first_active(mask)
+            if address.step is not None:
+                on = lanes.extract(mask, "i1", lane)
+                lane = self.writer.pure(f"select i1 {on.text}, i64 {lane.text}, i64 {first.text}", on, first)
+        if address.step is not None:
+            step = self.evaluate(address.step)
+            return self.moved(self._start(address), self.writer.pure(f"mul i64 {step.text}, {lane.text}", step, lane))
+        offsets = self.evaluate(address.base)
+        if stand_in and mask is not None:
+            offsets = lanes.select(mask, offsets, lanes.extract(offsets, "i64", first), INT64)
+        return self.moved(self.moved(self.pointer(address.buffer), lanes.extract(offsets, "i64", lane)), address.shift)
+
+    def _read(self, pointer: Operand, dtype: DType, length: int) -> Operand:
+        text = self.writer.here(f"load {llvm_type(dtype, length)}, ptr {pointer.text}, align 1")
+        return Operand(text, length > 1, self.writer.depth)
+
+    def _write(self, pointer: Operand, value: Operand, dtype: DType, length: int) -> None:
+        self.writer.line(f"store {llvm_type(dtype, length)} {value.text}, ptr {pointer.text}, align 1")
+
+    def _has_masked_form(self, dtype: DType) -> bool:
+        return self.target.has_masked_memory and dtype.itemsize >= 4
+
+    def load(self, buffer: Buffer, indices: tuple[Expr, ...]) -> Operand:
+        lanes, place = self.lanes, self.places[buffer]
+        if place.register:
+            text = self.writer.here(
+                f"load {lanes.type(buffer.dtype, buffer in lanes.varying)}, ptr {place.pointer.text}"
+            )
+            return Operand(text, buffer in lanes.varying, self.writer.depth)
+        return self.load_from(self.address(buffer, indices))
+
+    def load_from(self, address: Address) -> Operand:
+        return self._as_loaded(self._load(address, _in_memory(address.buffer.dtype)), address.buffer.dtype)
+
+    def _as_loaded(self, raw: Operand, dtype: DType) -> Operand:
+        if dtype != BOOL:
+            return raw
+        return self.writer.pure(f"icmp ne {self.lanes.type(_BYTE, raw.is_vector)} {raw.text}, zeroinitializer", raw)
+
+    def _load(self, address: Address, dtype: DType) -> Operand:
+        lanes, writer, period = self.lanes, self.writer, address.period
+        count, kind, element = lanes.count, lanes.type(dtype), llvm_type(dtype)
+        if address.step is ZERO:
+            return self._read(self._start(address), dtype, 1)
+        if period == 1 and (lanes.mask is None or address.buffer in lanes.varying):
+            return self._read(self._start(address), dtype, count)
+        if period and lanes.mask is None:
+            return self._load_interleaved(address, dtype)
+        if period == 1 and lanes.mask is not None and self._has_masked_form(dtype):
+            name = f"{kind} @llvm.masked.load.{intrinsic_suffix(dtype, count)}.p0"
+            writer.declare(f"declare {name}(ptr, i32, {lanes.type(BOOL)}, {kind})")
+            operands = (
+                f"ptr {self._start(address).text}, i32 1, {lanes.type(BOOL)} {lanes.mask.text}, {kind} zeroinitializer"
+            )
+            return Operand(writer.here(f"call {name}({operands})"), True, writer.depth)
+        if lanes.mask is not None and count > 8:  # a loop over the active lanes is less to compile
+            room = Operand(writer.allocate(kind))
+            self._write(room, Operand("zeroinitializer"), dtype, count)
+            for lane in lanes.each():
+                slot = writer.pure(f"getelementptr {element}, ptr {room.text}, i64 {lane.text}", lane)
+                self._write(slot, self._read(self._in_lane(address, lane), dtype, 1), dtype, 1)
+            return self._read(room, dtype, count)
+        vector = "poison"
+        for number in range(count):
+            item = self._read(self._in_lane(address, Operand(str(number)), stand_in=True), dtype, 1)
+            vector = writer.here(f"insertelement {kind} {vector}, {element} {item.text}, i32 {number}")
+        return Operand(vector, True, writer.depth)
+
+    def _load_interleaved(self, address: Address, dtype: DType) -> Operand:
+        """Loads from the lowest to the highest element that is needed, and nothing beyond."""
+        count, period, size, element = self.lanes.count, address.period, dtype.itemsize, llvm_type(dtype)
+        if period == -1:
+            whole = self._read(self._start(address, address.shift - (count - 1) * size), dtype, count)
+            return self.lanes.shuffle(whole, element, count, reversed(range(count)))
+        shifts = {
+            shift for shift in self.neighbours[address.buffer, address.base] if not (shift - address.shift) % size
+        }
+        shifts.add(address.shift)
+        low = address.shift - (address.shift - min(shifts)) % (period * size)
+        window = [shift for shift in shifts if low <= shift < low + period * size]
+        length = (max(window) - min(window)) // size + (count - 1) * period + 1
+        key = ("interleaved", address.buffer, address.base, min(window), length)
+        whole = self.recall(key, [address.buffer]) or self.remember(
+            key, self._read(self._start(address, min(window)), dtype, length)
+        )
+        first = (address.shift - min(window)) // size
+        return self.lanes.shuffle(whole, element, length, range(first, length, period)[:count])
+
+    def as_stored(self, value: Operand, dtype: DType, *, is_vector: bool) -> tuple[Operand, DType]:
+        value = self.lanes.widen(value, dtype) if is_vector else value
+        if dtype != BOOL:
+            return value, dtype
+        kinds = self.lanes.type(BOOL, is_vector), self.lanes.type(_BYTE, is_vector)
+        return self.writer.pure(f"zext {kinds[0]} {value.text} to {kinds[1]}", value), _BYTE
+
+    def store_register(self, buffer: Buffer, value: Operand) -> Operand:
+        lanes, place = self.lanes, self.places[buffer]
+        if buffer in lanes.varying:
+            value = lanes.widen(value, buffer.dtype)
+            if lanes.mask is not None and lanes.mask is not place.mask:
+                value = lanes.select(lanes.mask, value, self.load(buffer, ()), buffer.dtype)
+        self.writer.line(
+            f"store {lanes.type(buffer.dtype, buffer in lanes.varying)} {value.text}, ptr {place.pointer.text}"
+        )
+        return value
+
+    def store(self, address: Address, value: Operand) -> None:
+        lanes, writer, mask = self.lanes, self.writer, self.lanes.mask
+        value, dtype = self.as_stored(value, address.buffer.dtype, is_vector=lanes.count > 1)
+        count, element = lanes.count, llvm_type(dtype)
+        if count == 1 or (address.period == 1 and mask is None):
+            self._write(self._start(address), value, dtype, count)
+        elif address.period == -1 and mask is None:
+            reverse = lanes.shuffle(value, element, count, reversed(range(count)))
+            self._write(self._start(address, address.shift - (count - 1) * dtype.itemsize), reverse, dtype, count)
+        elif address.period == 1 and mask is not None and address.buffer in lanes.varying:
+            pointer = self._start(address)
+            self._write(pointer, lanes.select(mask, value, self._read(pointer, dtype, count), dtype), dtype, count)
+        elif address.period == 1 and mask is not None:
+            pointer = self._start(address)
+            with writer.when(lanes.all(mask)):  # a masked store is slow on some CPUs even when nothing is masked
+                self._write(pointer, value, dtype, count)
+            with writer.when(writer.here(f"xor i1 {lanes.all(mask)}, true")):
+                self._store_lanes(address, value, dtype)
+        else:
+            self._store_lanes(address, value, dtype)
+
+    def _store_lanes(self, address: Address, value: Operand, dtype: DType) -> None:
+        if address.step is None:
+            self.evaluate(address.base)
+        for lane in self.lanes.each():
+            self._write(self._in_lane(address, lane), self.lanes.extract(value, llvm_type(dtype), lane), dtype, 1)
+
+    def update_lanes(
+        self, addresses: list[Address], combine: Callable[[Operand, list[Operand]], list[Operand]]
+    ) -> None:
+        """Replaces the elements of each active lane in turn by `combine(lane, elements)`, so that lanes may meet."""
+        for address in addresses:
+            self.evaluate(address.base)
+        dtypes = [address.buffer.dtype for address in addresses]
+        for lane in self.lanes.each():
+            pointers = [self._in_lane(address, lane) for address in addresses]
+            old = [self._as_loaded(self._read(at, _in_memory(dtype), 1), dtype) for at, dtype in zip(pointers, dtypes)]
+            for pointer, dtype, value in zip(pointers, dtypes, combine(lane, old)):
+                self._write(pointer, *self.as_stored(value, dtype, is_vector=False), 1)
+
+    def store_interleaved(self, address: Address, values: list[Operand]) -> None:
+        """Stores one whole period of elements for each lane."""
+        lanes, count = self.lanes, self.lanes.count
+        converted = [self.as_stored(value, address.buffer.dtype, is_vector=True) for value in values]
+        parts, dtype, length = [value for value, _ in converted], converted[0][1], count
+        element = llvm_type(dtype)
+        while len(parts) > 2:
+            pairs = [(parts[k], parts[k + 1] if k + 1 < len(parts) else None) for k in range(0, len(parts), 2)]
+            parts = [lanes.shuffle(first, element, length, range(2 * length), second) for first, second in pairs]
+            length *= 2
+        picks = [part * count + lane for lane in range(count) for part in range(len(values))]
+        self._write(self._start(address), lanes.shuffle(parts[0], element, length, picks, parts[1]), dtype, len(picks))

@@ -1,0 +1,160 @@
+"""Writes `Store` statements: sums kept in vector registers, scatters lane by lane, and interleaved stores."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from plait.codegen.expressions import Expressions
+from plait.codegen.llvm_types import llvm_type
+from plait.codegen.memory import Address, Place
+from plait.codegen.writer import Operand
+from plait.ir import statement as ir
+from plait.ir.aliasing import Aliases
+from plait.ir.buffer import Buffer
+from plait.ir.combiner import Combiner
+from plait.ir.expression import Expr
+
+
+@dataclass
+class _Sum:
+    """A register from outside the vector loop, for which each lane keeps a partial result."""
+
+    combiner: Combiner
+    partials: tuple[Buffer, ...]
+
+
+class Stores:
+    def __init__(self, expressions: Expressions, aliases: Aliases) -> None:
+        self.expressions, self.aliases = expressions, aliases
+        self.lanes, self.memory = expressions.lanes, expressions.memory
+        self._sums: dict[tuple[Buffer, ...], _Sum] = {}
+        self._waiting: dict[tuple[Buffer, Expr], dict[int, tuple[Address, Operand]]] = {}
+
+    def store(self, store: ir.Store) -> None:
+        expressions, memory = self.expressions, self.memory
+        if store.buffers in self._sums:
+            store = replace(store, buffers=self._sums[store.buffers].partials)
+        if memory.places[store.buffers[0]].register:
+            values = store.values
+            if store.combiner is not None:
+                values = store.combiner.combine([buffer.load() for buffer in store.buffers], values)
+            self._set_registers(store.buffers, [expressions.evaluate(value) for value in values])
+            return
+        addresses = [memory.address(buffer, store.indices) for buffer in store.buffers]
+        if store.combiner is None:
+            self._store(addresses[0], expressions.evaluate(store.values[0]))
+            return
+        if self.lanes.count == 1 or addresses[0].period:
+            updated = expressions.combine(store.combiner, [memory.load_from(each) for each in addresses], store.values)
+            for address, value in zip(addresses, updated):
+                memory.store(address, value)
+        else:
+            self._scatter(store.combiner, addresses, store.values)
+        memory.forget(self.aliases.of_all(store.buffers))
+
+    def _set_registers(self, buffers: tuple[Buffer, ...], values: list[Operand]) -> None:
+        stored = [self.memory.store_register(buffer, value) for buffer, value in zip(buffers, values)]
+        self.memory.forget(buffers)
+        for buffer, value in zip(buffers, stored):
+            self.memory.remember(buffer.load(), value)
+
+    def _scatter(self, combiner: Combiner, addresses: list[Address], values: tuple[Expr, ...]) -> None:
+        expressions = self.expressions
+        vectors = [expressions.evaluate(value) for value in values]
+
+        def in_lane(lane: Operand, old: list[Operand]) -> list[Operand]:
+            items = [self.lanes.extract(vector, llvm_type(value.dtype), lane) for vector, value in zip(vectors, values)]
+            return expressions.combine(combiner, old, [expressions.name(a, b.dtype) for a, b in zip(items, values)])
+
+        self.memory.update_lanes(addresses, in_lane)
+
+    def _store(self, address: Address, value: Operand) -> None:
+        """A strided store waits for its neighbours, with which it may fill whole vectors."""
+        if address.period < 2 or self.lanes.mask is not None:
+            self.memory.store(address, value)
+            self.memory.forget(self.aliases.of(address.buffer))
+            return
+        group = self._waiting.setdefault((address.buffer, address.base), {})
+        group[address.shift] = address, value
+        size = address.buffer.dtype.itemsize
+        for low in sorted(group):
+            shifts = range(low, low + address.period * size, size)
+            if all(shift in group for shift in shifts):
+                self.memory.store_interleaved(group[low][0], [group.pop(shift)[1] for shift in shifts])
+                self.memory.forget(self.aliases.of(address.buffer))
+                break
+
+    def flush_before(self, statement: ir.Statement) -> None:
+        """Makes the waiting stores, unless the statement is sure not to meet them."""
+        if not any(self._waiting.values()):
+            return
+        if not isinstance(statement, ir.Store | ir.Let | ir.Declare):
+            self.flush()
+            return
+        accesses = ir.loads(statement)
+        if isinstance(statement, ir.Store):
+            accesses += [buffer.load(*statement.indices) for buffer in statement.buffers]
+        for (buffer, base), group in self._waiting.items():
+            for access in accesses if group else ():
+                if access.value in self.aliases.of(buffer):
+                    address = self.memory.address(access.value, access.args)
+                    if (address.buffer, address.base) != (buffer, base) or address.shift in group:
+                        self.flush()
+                        return
+
+    def flush(self) -> None:
+        waiting, self._waiting = self._waiting, {}
+        for group in waiting.values():
+            for address, value in group.values():
+                self.memory.store(address, value)
+                self.memory.forget(self.aliases.of(address.buffer))
+
+    def open_sums(self, loop: ir.For) -> None:
+        own = {each.buffer for each in ir.every_statement(loop.body) if isinstance(each, ir.Declare)}
+        for store in ir.every_statement(loop.body):
+            if not isinstance(store, ir.Store) or store.combiner is None or store.buffers in self._sums:
+                continue
+            if store.buffers[0] not in own and self.memory.places[store.buffers[0]].register:
+                identity = store.combiner.identity([buffer.dtype for buffer in store.buffers])
+                start = [self.expressions.evaluate(value) for value in identity]
+                self._sums[store.buffers] = _Sum(store.combiner, self._partials(store.buffers, start))
+
+    def _partials(self, like: tuple[Buffer, ...], values: list[Operand]) -> tuple[Buffer, ...]:
+        partials = tuple(Buffer(buffer.name, buffer.dtype) for buffer in like)
+        for partial, value in zip(partials, values):
+            pointer = Operand(self.lanes.writer.allocate(self.lanes.type(partial.dtype)))
+            self.memory.places[partial] = Place(pointer, register=True)
+            if self.lanes.count > 1:
+                self.lanes.varying.add(partial)
+            self.memory.store_register(partial, value)
+        return partials
+
+    def narrow_sums(self, count: int) -> None:
+        """Goes down to `count` lanes, combining the halves of each partial result."""
+        lanes, expressions = self.lanes, self.expressions
+        wide = lanes.count
+        for total in self._sums.values():
+            lanes.count = wide
+            values = [self.memory.load(partial, ()) for partial in total.partials]
+            while lanes.count > count:
+                low, high = zip(*(self._halves(value, part) for value, part in zip(values, total.partials)))
+                lanes.count //= 2
+                names = [expressions.name(half, part.dtype) for half, part in zip(high, total.partials)]
+                values = expressions.combine(total.combiner, low, names)
+            total.partials = self._partials(total.partials, values)
+        lanes.count = count
+
+    def _halves(self, vector: Operand, like: Buffer) -> tuple[Operand, Operand]:
+        lanes, element, count = self.lanes, llvm_type(like.dtype), self.lanes.count
+        if count == 2:
+            return lanes.extract(vector, element, 0), lanes.extract(vector, element, 1)
+        low, high = (
+            lanes.shuffle(vector, element, count, range(start, start + count // 2)) for start in (0, count // 2)
+        )
+        return low, high
+
+    def close_sums(self) -> None:
+        self.narrow_sums(1)
+        sums, self._sums = self._sums, {}
+        for buffers, total in sums.items():
+            self.store(ir.Store(buffers, (), tuple(partial.load() for partial in total.partials), total.combiner))

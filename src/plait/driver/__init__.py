@@ -1,0 +1,1 @@
+"""Runs the pipeline and the compiled regions. It alone imports every stage."""

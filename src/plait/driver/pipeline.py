@@ -1,0 +1,42 @@
+"""The passes, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from plait.fusion.dead_code import remove_dead_code
+from plait.fusion.inlining import inline_definitions
+from plait.fusion.lifetimes import free_after_last_use
+from plait.fusion.masks import lower_compactions, mask_instead_of_compacting
+from plait.fusion.sharing import share_common_definitions
+from plait.fusion.versions import version_writes
+from plait.ir.buffer import Buffer
+from plait.ir.statement import Program
+from plait.runtime import Target
+from plait.schedule.domains import pack_operands, split_axes
+from plait.schedule.loops import merge_contiguous_loops, tile_contractions
+from plait.schedule.nesting import build_loop_nests
+from plait.schedule.scalarize import scalarize
+from plait.schedule.threads import divide_among_threads
+from plait.schedule.vectors import choose_vectors
+
+
+def stages(program: Program, target: Target) -> Iterator[tuple[str, Program]]:
+    """The program after each stage, by the name that `explain` shows it under."""
+    yield "graph", program
+
+    program = remove_dead_code(version_writes(program))
+    program = inline_definitions(share_common_definitions(program))
+    # Only after inlining can a store be seen to use a compaction just for its positions, or to be a contraction.
+    program = split_axes(remove_dead_code(mask_instead_of_compacting(program)))
+    packed: set[Buffer] = set()
+    program = pack_operands(program, packed)
+    program = lower_compactions(remove_dead_code(inline_definitions(program, packed)))
+    yield "fused", program
+
+    program = merge_contiguous_loops(build_loop_nests(split_axes(program)))
+    yield "loops", program
+
+    # Threads come after scalarization, so that small sums are registers, and before vectors, which go inside chunks.
+    program = divide_among_threads(scalarize(tile_contractions(program)))
+    yield "scheduled", free_after_last_use(choose_vectors(program, target.vector_bytes))

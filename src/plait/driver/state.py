@@ -1,0 +1,60 @@
+"""What a call needs before anything is compiled. It imports none of the compiler, which keeps `import plait` fast."""
+
+from __future__ import annotations
+
+import os
+import threading
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy._core.umath import _extobj_contextvar  # type: ignore[attr-defined]
+
+MISS: Any = object()  # a variant's guards do not hold
+UNCOMPILED: Any = object()  # they hold, but this call must run as the original would
+
+
+class CompileError(Exception):
+    """Under `strict=True`, array work or a loop would have run uncompiled."""
+
+
+class CacheInfo(NamedTuple):
+    compiles: int
+    disk_hits: int
+
+
+@dataclass
+class Statistics:
+    compiles: int = 0
+    disk_hits: int = 0
+
+
+class Uncompiled(NamedTuple):
+    file: str
+    line: int
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.reason}"
+
+
+class _Compiler:
+    lock = threading.RLock()  # expressions are interned and numbered process-wide
+
+
+def compiler_lock() -> threading.RLock:
+    return _Compiler.lock
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: setattr(_Compiler, "lock", threading.RLock()))
+
+current_errstate = _extobj_contextvar.get
+quiet_errstate = [None]  # the last one seen that neither raises nor calls; comparing with it takes 30 ns
+
+
+def errstate_is_quiet() -> bool:
+    if not set(np.geterr().values()) <= {"ignore", "warn"}:
+        return False
+    quiet_errstate[0] = current_errstate()
+    return True

@@ -1,0 +1,123 @@
+"""Turns a captured region into a variant: a Python function that checks its guards and runs its machine code."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+from plait import runtime
+from plait.capture.paths import Reader
+from plait.capture.region import FUNCTION, Captured
+from plait.capture.results import Outcome
+from plait.codegen.plan import generate_module, matrix_product_symbol
+from plait.driver.pipeline import stages
+from plait.driver.state import MISS, UNCOMPILED, Statistics
+from plait.graph.builder import Failure
+from plait.ir import statement as ir
+from plait.ir.aliasing import Aliases
+from plait.ir.expression import Variable
+from plait.ir.printer import format_program
+
+Variant = Callable[..., Any]
+
+
+def llvm_text(program: ir.Program) -> str:
+    target = runtime.host_target()
+    *_, (_, scheduled) = stages(program, target)
+    return generate_module(scheduled, target)
+
+
+def _load(captured: Captured, program: ir.Program, statistics: Statistics) -> Callable[..., Any]:
+    for statement in ir.every_statement(program.body):
+        if isinstance(statement, ir.MatrixProduct):
+            matrix_product_symbol(statement.operands[2].buffer.dtype)  # cached code needs it too
+    code, from_disk = runtime.cached_object(format_program(program), lambda: runtime.compile_object(llvm_text(program)))
+    statistics.disk_hits += from_disk
+    statistics.compiles += not from_disk
+    inputs = []
+    for path, item in captured.inputs.native.items():
+        if isinstance(item, Variable):
+            inputs.append(
+                runtime.Slot("python" if type(captured.inputs.objects[path]) in (int, float) else "numpy", item.dtype)
+            )
+        else:
+            inputs.append(runtime.Slot("array", item.buffer.dtype, len(item.shape)))
+    return runtime.load_plan(code, inputs, [each.slots if isinstance(each, Outcome) else () for each in captured.exits])
+
+
+def _exits_after_visible_writes(program: ir.Program) -> set[int]:
+    aliases, exits, written = Aliases(program), set(), False
+
+    def visit(body: ir.Body) -> None:
+        nonlocal written
+        for statement in body:
+            scope = [statement] if isinstance(statement, ir.For | ir.Loop) else []
+            written |= any(map(aliases.is_visible, {*statement.written(), *ir.buffers_written(scope)}))
+            if written and isinstance(statement, ir.Check):
+                exits.add(statement.exit)
+            for block in statement.blocks():
+                visit(block)
+
+    visit(program.body)
+    return exits
+
+
+def _failing(captured: Captured, program: ir.Program) -> Callable[[int], Any]:
+    too_late = _exits_after_visible_writes(program)
+    failures = {number: each for number, each in enumerate(captured.exits) if isinstance(each, Failure)}
+
+    def fail(number: int) -> Any:
+        error, (file, line) = failures[number].error, failures[number].location
+        if error is None and number not in too_late:
+            return UNCOMPILED
+        error = copy.copy(error) or OverflowError(
+            f"{file}:{line}: a Python number went beyond 64 bits in compiled code that may have written to an argument"
+        )
+        raise_at(error, failures[number].location)
+
+    return fail
+
+
+def raise_at(error: BaseException, location: ir.Location) -> None:
+    """Raises from a frame that shows the user's line in the traceback."""
+    code = compile("raise error", location.file, "exec").replace(co_firstlineno=location.line, co_name="<compiled>")
+    exec(code, {"error": error})
+
+
+def build_variant(captured: Captured, names: tuple[str, ...], answer: Any, statistics: Statistics) -> Variant:
+    """`answer` is what the variant returns if the region has no program."""
+    reader, program = Reader((FUNCTION, *names)), captured.program
+    for guard in captured.inputs.guards.values():
+        reader.check(guard)
+    if program is None:
+        for path, value in captured.inputs.objects.items():
+            reader.check_like(path, value)
+        tail = [f"return {reader.constant(answer)}"]
+    else:
+        arguments = ", ".join(map(reader.read, captured.inputs.native))
+        tail = [
+            f"out = {reader.constant(_load(captured, program, statistics))}({arguments})",
+            "if out is None: return MISS",
+        ]
+        for number, outcome in enumerate(captured.exits):
+            if isinstance(outcome, Outcome):
+                value = outcome.source(reader)
+                action = (
+                    f"raise_at({value}, {reader.constant(outcome.location)})" if outcome.raises else f"return {value}"
+                )
+                tail.append(f"if out[0] == {number}: {action}")
+        tail.append(f"return {reader.constant(_failing(captured, program))}(out[0])")
+    source = "\n".join(
+        [
+            f"def variant({', '.join(f'a{number}' for number in range(len(names) + 1))}):",
+            "    try:",
+            *(f"        {line}" for line in reader.lines or ["pass"]),
+            "    except (AttributeError, LookupError, TypeError, ValueError): return MISS",
+            *(f"    {line}" for line in tail),
+        ]
+    )
+    namespace = {**reader.constants, "MISS": MISS, "raise_at": raise_at}
+    exec(compile(source, "<plait>", "exec"), namespace)
+    variant: Variant = namespace.pop("variant")
+    return variant

@@ -1,0 +1,94 @@
+"""Replaces the loads of a defined array by its definition, wherever that repeats little or no work.
+
+What stays is either stored or, if its readers can share its loops, shrunk to a row or a scalar by `nesting`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Set
+from dataclasses import replace
+
+from plait.fusion.costs import cost, is_small
+from plait.fusion.usage import Usage, Use
+from plait.ir import statement as ir
+from plait.ir.buffer import Buffer
+from plait.ir.expression import Expr, Variable, terms, walk
+from plait.ir.rewrite import Substitution
+
+_DEEPEST = 40  # keeps recursion shallow and substitution linear in long chains
+_FREE, _CHEAP = 1, 3
+
+
+def inline_definitions(program: ir.Program, pinned: Set[Buffer] = frozenset()) -> ir.Program:
+    usage, change = Usage(program), Substitution()
+    lines: dict[Buffer, tuple[ir.Location, ...]] = {}
+
+    def visit(body: ir.Body) -> ir.Body:
+        result: ir.Body = []
+        for original in body:
+            statement = original.map_expressions(change)
+            absorbed = [line for buffer in ir.buffers_read(original) for line in lines.get(buffer, ())]
+            if absorbed:
+                statement.lines = tuple(sorted({*statement.lines, *absorbed}))
+            if isinstance(statement, ir.Store) and statement.defines and statement.combiner is None:
+                [buffer] = statement.buffers
+                if usage.is_value(buffer) and buffer not in pinned and _should_inline(statement, original, usage):
+                    change.loads[buffer], lines[buffer] = _Definition(statement), statement.lines
+                    continue
+            result.append(statement.map_blocks(visit))
+        return result
+
+    return replace(program, body=visit(program.body))
+
+
+class _Definition:
+    def __init__(self, store: ir.Store) -> None:
+        self.store = store
+
+    def __call__(self, *indices: Expr) -> Expr:
+        names = {axis: at for axis, at in zip(self.store.indices, indices) if isinstance(axis, Variable)}
+        return Substitution(names)(self.store.values[0])
+
+
+def _long_axes(statement: ir.Statement) -> set[Variable]:
+    if not isinstance(statement, ir.Store):
+        return set()
+    return {axis for axis, extent in zip(statement.axes, statement.extents) if not is_small(extent)}
+
+
+def _should_inline(store: ir.Store, original: ir.Statement, usage: Usage) -> bool:
+    value, uses = store.values[0], usage.uses[store.buffers[0]]
+    if value.depth > _DEEPEST or not all(_is_safe(store, original, use, usage) for use in uses):
+        return False
+    own = _long_axes(store)
+    work = cost([value], set(store.axes))
+    streams = {node.value for node in walk([value]) if node.op == "load" and own and own <= node.variables}
+    if work <= _FREE and len(streams) <= 1 and len(value.buffers) <= 1:
+        return True
+    if any(usage.repeats(original, use.statement) or _revisits(use) for use in uses):
+        return False
+    gathered = any(position.buffers for use in uses for position in use.load.args)
+    return (len(uses) == 1 and not gathered) or (len(streams) <= 1 and work <= _CHEAP)
+
+
+def _revisits(use: Use) -> bool:
+    """Whether the reader comes back to an element, through a broadcast or a sliding window."""
+    axes = _long_axes(use.statement)
+    if not axes <= use.load.variables:
+        return True
+    return any(sum(terms(position).get((axis,)) in (1, -1) for axis in axes) > 1 for position in use.load.args)
+
+
+def _is_safe(store: ir.Store, original: ir.Statement, use: Use, usage: Usage) -> bool:
+    """A read moves past no write to its buffer, and into one only if each element reads just its own place."""
+    read, reader = store.values[0].buffers, use.statement
+    if usage.is_written_between(read, original, reader):
+        return False
+    clashing = read & usage.aliases.of_all(reader.written())
+    if not clashing or not isinstance(reader, ir.Store) or not reader.axes:
+        return True
+    own_place = reader.buffers[0].load(*reader.indices)
+    moved = _Definition(store)(*use.load.args)
+    return not reader.scattered and all(
+        node is own_place for node in walk([moved]) if node.op == "load" and node.value in clashing
+    )

@@ -1,0 +1,165 @@
+"""Shapes the iteration space of each store: splits axes that reshapes merged, orders them, and packs operands."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from plait.fusion.costs import is_small
+from plait.ir import index
+from plait.ir import statement as ir
+from plait.ir.bounds import slope
+from plait.ir.buffer import Buffer
+from plait.ir.estimate import memory_order, paces
+from plait.ir.expression import FALSE, INT64, ONE, TRUE, ZERO, Expr, Variable, branch, constant, walk
+from plait.ir.rewrite import Substitution
+
+_DIVISIONS = ("quotient", "modulus", "floor_divide", "remainder")
+
+
+def map_stores(program: ir.Program, change: Callable[[ir.Store], ir.Body]) -> ir.Program:
+    def visit(body: ir.Body) -> ir.Body:
+        return [new for old in body for new in (change(old) if isinstance(old, ir.Store) else [old.map_blocks(visit)])]
+
+    return replace(program, body=visit(program.body))
+
+
+def _with_axes(store: ir.Store, pairs: list[tuple[Variable, Expr]]) -> ir.Store:
+    return replace(store, axes=tuple(axis for axis, _ in pairs), extents=tuple(extent for _, extent in pairs))
+
+
+def split_axes(program: ir.Program) -> ir.Program:
+    """(i + c) // d and (i + c) % d become two loops, so that no division is left inside."""
+    return map_stores(program, lambda store: [_split(store)])
+
+
+def _split(store: ir.Store) -> ir.Store:
+    if ONE in store.extents:
+        units = {axis: ZERO for axis, extent in zip(store.axes, store.extents) if extent is ONE}
+        store = store.map_expressions(Substitution(units))
+        store = _with_axes(store, [pair for pair in zip(store.axes, store.extents) if pair[0] not in units])
+    while store.axes and (found := _division_of_an_axis(store)):
+        axis, offset, divisor = found
+        pairs = list(zip(store.axes, store.extents))
+        number = store.axes.index(axis)
+        extent, skipped = store.extents[number], index.divide(offset, divisor)[1]
+        count = index.exact_quotient(extent, divisor) if skipped is ZERO else None
+        exact = count is not None
+        if count is None:  # not a divisible split: whole rows are walked, under a predicate
+            count = index.divide(skipped + extent + divisor - 1, divisor)[0]
+        outer, inner = index.axis(count, axis.name), index.axis(divisor, axis.name)
+        position = outer * divisor + inner - skipped
+        split = store.map_expressions(Substitution({axis: position}))
+        if not exact:
+            inside = index.less_equal(0, position) & index.less(position, extent)
+            split = replace(split, where=branch(inside, split.where, FALSE))
+        split = _with_axes(split, [*pairs[:number], (outer, count), (inner, divisor), *pairs[number + 1 :]])
+        if len(_divisions(split)) >= len(_divisions(store)):
+            break
+        store = split
+    return store
+
+
+def _divisions(store: ir.Store) -> list[Expr]:
+    """Those that survive in addresses and values."""
+    roots = [store.buffers[0].offset(store.indices), *store.values, store.where]
+    found = []
+    while roots:
+        node = roots.pop()
+        if not node.variables.isdisjoint(store.axes) and node not in found:
+            found.append(node)
+            roots += [node.value.offset(node.args)] if node.op == "load" else node.args
+    return [node for node in found if node.op in _DIVISIONS and node.dtype == INT64 and not node.buffers]
+
+
+def _division_of_an_axis(store: ir.Store) -> tuple[Variable, Expr, Expr] | None:
+    if not any(node.op in _DIVISIONS for node in walk(store.expressions())):
+        return None
+    for node in _divisions(store):
+        dividend, divisor = node.args
+        axes = [axis for axis in store.axes if axis in dividend.variables]
+        if len(axes) == 1 and slope(dividend, axes[0]) is ONE and divisor.variables.isdisjoint(store.axes):
+            extent = store.extents[store.axes.index(axes[0])]
+            if node.op in ("quotient", "modulus") and not is_small(extent) and not extent.buffers:
+                return axes[0], dividend - axes[0], divisor
+    return None
+
+
+def kept_axes(store: ir.Store) -> list[Variable]:
+    """The axes that are not reduced."""
+    reduces = store.defines and store.combiner
+    return [axis for axis in store.axes if not reduces or any(axis in at.variables for at in store.indices)]
+
+
+def _long_axes(store: ir.Store) -> list[Variable]:
+    return [axis for axis, extent in zip(store.axes, store.extents) if not is_small(extent)]
+
+
+def vector_axis(store: ir.Store) -> Variable | None:
+    """For a contraction, a reduction in which no operand spans the whole space, the kept axis to put vectors across.
+
+    Each lane then has its own sum in a register, and nothing is added across lanes.
+    """
+    long = _long_axes(store)
+    kept = [axis for axis in kept_axes(store) if axis in long]
+    spanning = [load for load in ir.loads(store) if load.variables.issuperset(long)]
+    if len(kept) < 2 or len(kept) == len(long) or not all(load.buffers - {load.value} for load in spanning):
+        return None
+    steps = paces(store.buffers[0], store.indices, kept)
+    axis = kept[steps.index(min(steps))]
+    if any(axis in extent.variables for extent in store.extents):
+        return None
+    return None if any(paces(load.value, load.args, [axis]) != [1] for load in spanning) else axis
+
+
+def pack_operands(program: ir.Program, packed: set[Buffer]) -> ir.Program:
+    """Copies each reused operand of a contraction that is strided along the vector axis. Adds the copies to `packed`."""
+
+    def pack(store: ir.Store) -> ir.Body:
+        axis, before = vector_axis(store), []
+        extents = dict(zip(store.axes, store.extents))
+        guarded = any(node.op == "branch" for node in walk(store.values))
+        for load in ir.loads(store) if axis is not None and not guarded and store.where is TRUE else ():
+            assert axis is not None
+            own = [each for each in store.axes if each in load.variables and each is not axis] + [axis]
+            unit = slope(load.value.offset(load.args), axis) is constant(load.dtype.itemsize)
+            if (
+                axis not in load.variables
+                or unit
+                or len(load.buffers) > 1
+                or any(extents[each].buffers for each in own)
+            ):
+                continue
+            copy = Buffer(f"{load.value.name}_packed", load.dtype, [extents[each] for each in own])
+            fill = ir.Store((copy,), tuple(own), (load,), None, tuple(own), copy.shape, defines=True, lines=store.lines)
+            before += [ir.Declare(copy), fill]
+            packed.add(copy)
+
+            def redirect(*at: Expr, load: Expr = load, new: Expr = copy.load(*own)) -> Expr:  # noqa: B008
+                return new if at == load.args else load.value.load(*at)  # type: ignore[no-any-return]
+
+            store = store.map_expressions(Substitution(loads={load.value: redirect}))
+        return [*before, store]
+
+    return map_stores(program, pack)
+
+
+def loop_order(store: ir.Store) -> list[Variable]:
+    """The axes from outermost to innermost: memory order, with those that unroll last."""
+    long = _long_axes(store)
+    small = [axis for axis in store.axes if axis not in long]
+    if store.scattered and store.combiner is None:
+        return list(store.axes)
+    if (len(long) > 1 and not any(extent.buffers for extent in store.extents)) or vector_axis(store):
+        kept = kept_axes(store)
+        spanning = [paces(load.value, load.args, long) for load in ir.loads(store) if load.variables.issuperset(long)]
+        target = paces(store.buffers[0], store.indices, long)
+        if not spanning or vector_axis(store):
+            pace = dict(zip(long, target))
+            long.sort(key=lambda axis: (axis not in kept, -pace[axis]))
+        else:
+            long = [
+                long[number]
+                for number in memory_order([target] if all(target) and not store.scattered else spanning, len(long))
+            ]
+    return long + small

@@ -1,0 +1,117 @@
+"""Rewrites of whole loops: merging contiguous ones, and interleaving trips so that they share loads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from plait.ir import index
+from plait.ir import statement as ir
+from plait.ir.bounds import slope
+from plait.ir.expression import INT64, ZERO, Variable
+from plait.ir.rewrite import Copier, Substitution, map_body
+
+_ROWS_PER_TILE = 4  # with two vectors across, eight sums are open: enough to hide the latency of two FMA units
+
+
+def map_loops(program: ir.Program, change: Callable[[ir.For], ir.Body]) -> ir.Program:
+    """Rewrites every `For`, inner ones first."""
+
+    def visit(body: ir.Body) -> ir.Body:
+        inner = (statement.map_blocks(visit) for statement in body)
+        return [new for old in inner for new in (change(old) if isinstance(old, ir.For) else [old])]
+
+    return replace(program, body=visit(program.body))
+
+
+def only_inner_loop(loop: ir.For) -> ir.For | None:
+    """The loop that is all of this one's body, if its extent is the same on every trip."""
+    match loop.body:
+        case [ir.For() as inner] if not inner.stop.buffers and loop.variable not in inner.stop.variables:
+            return inner
+    return None
+
+
+def declared_in(body: ir.Body) -> set[object]:
+    return {each.buffer for each in ir.every_statement(body) if isinstance(each, ir.Declare)}
+
+
+def has_loop(body: ir.Body) -> bool:
+    return any(isinstance(statement, ir.For | ir.Loop) for statement in ir.every_statement(body))
+
+
+def merge_contiguous_loops(program: ir.Program) -> ir.Program:
+    """Where everything sees only i * m + j, one loop over n * m does, so a short last axis still fills vectors."""
+    return map_loops(program, lambda loop: [_merged(loop) or loop])
+
+
+def _merged(loop: ir.For) -> ir.For | None:
+    inner = only_inner_loop(loop)
+    if inner is None or not (loop.generated and inner.generated) or inner.across:
+        return None
+    i, j, stack, seen = loop.variable, inner.variable, [], set()
+    for statement in ir.every_statement(inner.body):
+        if isinstance(statement, ir.Store):
+            stack += [statement.buffers[0].offset(statement.indices), *statement.values, statement.where]
+        else:
+            stack += statement.expressions()
+    while stack:
+        node = stack.pop()
+        if node in seen or node.variables.isdisjoint((i, j)):
+            continue
+        seen.add(node)
+        if node.op == "load":
+            if not all(at.buffers or (slope(at, i) is not None and slope(at, j) is not None) for at in node.args):
+                return None
+            stack.append(node.value.offset(node.args))
+        elif node.dtype == INT64 and (outer := slope(node, i)) is not None and (step := slope(node, j)) is not None:
+            if outer is not step * inner.stop:
+                return None
+        else:
+            stack += node.args
+    extent = loop.stop * inner.stop
+    variable = index.axis(extent, j.name)
+    body = map_body(inner.body, Substitution({i: ZERO, j: variable}))
+    return replace(inner, body=body, variable=variable, stop=extent, independent=loop.independent and inner.independent)
+
+
+def tile_contractions(program: ir.Program) -> ir.Program:
+    """Runs several rows of a contraction at once, so that each vector loaded from the other operand serves them all."""
+    return map_loops(program, lambda loop: [_tiled(loop) if _is_row_loop(loop) else loop])
+
+
+def _is_row_loop(loop: ir.For) -> bool:
+    vector_loops = [each for each in loop.body if isinstance(each, ir.For) and each.across]
+    inner = [each for each in ir.every_statement(loop.body) if isinstance(each, ir.For)]
+    if not (loop.generated and loop.independent and vector_loops) or any(each.stop.buffers for each in inner):
+        return False
+    loads = [load for each in ir.every_statement(vector_loops) for load in ir.loads(each)]
+    own, variables = declared_in(loop.body), {each.variable for each in vector_loops}
+    return any(
+        loop.variable not in load.variables and variables & load.variables and load.value not in own for load in loads
+    )
+
+
+def _tiled(loop: ir.For) -> ir.For:
+    """Rows past the end repeat the last one and store nothing, so there is no second loop to compile."""
+    tiles = index.divide(loop.stop + _ROWS_PER_TILE - 1, _ROWS_PER_TILE)[0]
+    tile, own = index.axis(tiles, loop.variable.name), declared_in(loop.body)
+    rows = [tile * _ROWS_PER_TILE + number for number in range(_ROWS_PER_TILE)]
+    clamped = [Variable(loop.variable.name, INT64, ZERO, loop.variable.upper) for _ in rows]
+    copiers = [Copier({loop.variable: row}) for row in clamped]
+
+    def interleave(body: ir.Body) -> ir.Body:
+        result: ir.Body = []
+        for statement in body:
+            if isinstance(statement, ir.For):
+                result.append(replace(statement, body=interleave(statement.body)))
+                continue
+            for row, copier in zip(rows, copiers):
+                copy = copier.statement(statement)
+                if isinstance(copy, ir.Store) and statement.written()[0] not in own and row is not rows[0]:
+                    copy = replace(copy, where=index.less(row, loop.stop) & copy.where)
+                result.append(copy)
+        return result
+
+    names: list[ir.Statement] = [ir.Let(name, index.minimum(row, loop.stop - 1)) for name, row in zip(clamped, rows)]
+    return replace(loop, body=names + interleave(loop.body), variable=tile, stop=tiles)

@@ -1,0 +1,171 @@
+"""Divides the outermost independent loops into chunks for the thread pool.
+
+The chunks depend only on sizes and the thread count. Whatever several of them combine into gets a private copy for
+each, and the copies are combined in order, so a call gives the same bits on every run.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from plait.fusion.costs import cost
+from plait.ir import index
+from plait.ir import statement as ir
+from plait.ir.buffer import Buffer, dense_strides
+from plait.ir.combiner import Combiner
+from plait.ir.expression import INT64, ONE, ZERO, Expr, Variable, apply, constant, node, select
+from plait.ir.rewrite import Renaming
+from plait.ir.statement import THREAD_COUNT
+from plait.schedule.loops import declared_in, has_loop, only_inner_loop
+
+_WORK_PER_CHUNK = 60_000  # about 3 microseconds of vector code, against under 1 for a hand-over
+_CHUNKS_PER_THREAD = 16  # so that a thread that is late or has the long rows holds nobody up
+_MOST_CHUNKS = 512
+_ALIGNMENT = 64  # chunks of an innermost loop start on a whole vector and their own cache line
+_UNKNOWN_TRIPS = 16
+_ACCESS_COST = 4
+_PADDING = 32  # elements between private copies, so that they share no cache line
+
+Shared = dict[tuple[Buffer, ...], Combiner]
+
+
+def divide_among_threads(program: ir.Program) -> ir.Program:
+    return replace(program, body=_visit(program.body))
+
+
+def _visit(body: ir.Body) -> ir.Body:
+    result: ir.Body = []
+    for statement in body:
+        divided = _divide(statement) if isinstance(statement, ir.For) and statement.independent else None
+        result += divided or [statement.map_blocks(_visit)]
+    return result
+
+
+def _work(body: ir.Body, inner: frozenset[Variable]) -> Expr:
+    """About how many scalar instructions the statements take, in terms of what is known outside them."""
+    straight = [each for each in body if not isinstance(each, ir.For)]
+    roots = [expression for each in straight for expression in each.expressions()]
+    accesses = {load for each in straight for load in ir.loads(each) if load.args}
+    stores = sum(isinstance(each, ir.Store) and bool(each.indices) for each in straight)
+    total = constant(1 + cost(roots) + _ACCESS_COST * (len(accesses) + stores))
+    for statement in body:
+        if isinstance(statement, ir.Let | ir.For):
+            inner = inner | {statement.variable}
+        trips = constant(_UNKNOWN_TRIPS if isinstance(statement, ir.For | ir.Loop) else 1)
+        if isinstance(statement, ir.For) and not statement.stop.buffers and inner.isdisjoint(statement.stop.variables):
+            trips = statement.stop
+        for block in statement.blocks():
+            total = total + trips * _work(block, inner)
+    return total
+
+
+def _shared_targets(loop: ir.For) -> Shared | None:
+    """What different trips may combine into at the same place; None if that cannot be given private copies."""
+    own, shared, places = declared_in(loop.body), {}, {}
+    for store in ir.every_statement(loop.body):
+        if isinstance(store, ir.Store) and store.combiner is not None and store.buffers[0] not in own:
+            keys = {(k, at) for k, at in enumerate(store.indices) if (at - loop.variable).is_constant}
+            places[store.buffers] = keys & places.get(store.buffers, keys)
+            if shared.setdefault(store.buffers, store.combiner) != store.combiner:
+                return None
+    shared = {buffers: combiner for buffers, combiner in shared.items() if not places[buffers]}
+    dense = (b.strides == dense_strides(b.shape, b.order, b.dtype.itemsize) for buffers in shared for b in buffers)
+    return shared if all(dense) else None
+
+
+def _collapsed(loop: ir.For) -> ir.For:
+    """Joins outer loops, since the first may be as short as a batch of two. The last two stay, free of divisions."""
+    inner = only_inner_loop(loop)
+    if (
+        inner is None
+        or not inner.independent
+        or inner.across
+        or not has_loop(inner.body)
+        or _shared_targets(loop) != {}
+    ):
+        return loop
+    inner = _collapsed(inner)
+    if _shared_targets(inner) != {}:
+        return loop
+    extent = loop.stop * inner.stop
+    variable = index.axis(extent, loop.variable.name)
+    names = map(ir.Let, (loop.variable, inner.variable), index.divide(variable, inner.stop))
+    return replace(loop, body=[*names, *inner.body], variable=variable, stop=extent)
+
+
+def _divide(loop: ir.For) -> ir.Body | None:
+    shared, work = _shared_targets(loop), _work([loop], frozenset())
+    if shared is None or loop.stop.buffers or (work.is_constant and work.value < 2 * _WORK_PER_CHUNK):
+        return None
+    loop = _collapsed(loop)
+    copies = sum((buffer.size for buffers in shared for buffer in buffers if buffer.shape), ZERO)
+    most = apply("minimum", THREAD_COUNT * (_CHUNKS_PER_THREAD if copies is ZERO else 1), _MOST_CHUNKS)
+    worthwhile = node("quotient", INT64, (work, _WORK_PER_CHUNK + copies * 4 * _ACCESS_COST))
+    count = apply("maximum", apply("minimum", apply("minimum", worthwhile, most), loop.stop), 1)
+    chunks, size = Variable("chunks", INT64, ONE, constant(_MOST_CHUNKS)), Variable("chunk_size", INT64, ZERO)
+    unit = 1 if has_loop(loop.body) and not loop.across else _ALIGNMENT
+    units = node("quotient", INT64, (loop.stop + chunks * unit - 1, chunks * unit))
+    chunk = index.axis(chunks, "chunk")
+    parts = _Chunk(chunk, chunks)
+    for buffers, combiner in shared.items():
+        (parts.share_array if buffers[0].shape else parts.share_scalar)(buffers, combiner)
+    piece = replace(loop, start=chunk * size, stop=apply("minimum", chunk * size + size, loop.stop))
+    body = [*parts.opening, parts.renaming(piece), *parts.closing]
+    return [
+        ir.Let(chunks, select(THREAD_COUNT > 1, count, 1)),
+        ir.Let(size, units * unit),
+        *parts.before,
+        ir.For(body, chunk, ZERO, chunks, independent=True, generated=True, work=work, lines=loop.lines),
+        *parts.after,
+    ]
+
+
+class _Chunk:
+    """The statements around a chunk's loop, and around the launch, that give it private copies."""
+
+    def __init__(self, chunk: Variable, chunks: Variable) -> None:
+        self.chunk, self.chunks, self.renaming = chunk, chunks, Renaming()
+        self.before: ir.Body = []
+        self.opening: ir.Body = []
+        self.closing: ir.Body = []
+        self.after: ir.Body = []
+
+    def share_scalar(self, cells: tuple[Buffer, ...], combiner: Combiner) -> None:
+        partials = [Buffer(f"{cell.name}_by_chunk", cell.dtype, [constant(_MOST_CHUNKS)]) for cell in cells]
+        for cell, partial, identity in zip(cells, partials, combiner.identity([cell.dtype for cell in cells])):
+            private = Buffer(cell.name, cell.dtype)
+            self.renaming.add(cell, private)
+            self.before.append(ir.Declare(partial))
+            self.opening += [ir.Declare(private), ir.Store((private,), (), (identity,))]
+            self.closing.append(ir.Store((partial,), (self.chunk,), (private.load(),)))
+        each = index.axis(self.chunks, "chunk")
+        combine = ir.Store(cells, (), tuple(partial.load(each) for partial in partials), combiner)
+        self.after.append(ir.For([combine], each, ZERO, self.chunks, generated=True))
+
+    def share_array(self, targets: tuple[Buffer, ...], combiner: Combiner) -> None:
+        """The first chunk works on the target itself, so a serial run makes no copy."""
+        size = targets[0].size
+        element, other = index.axis(size), index.axis(self.chunks - 1, "chunk")
+        flats, partials = [], []
+        for target, identity in zip(targets, combiner.identity([target.dtype for target in targets])):
+            partial = Buffer(f"{target.name}_by_chunk", target.dtype, [self.chunks - 1, size + _PADDING])
+            private = Buffer(target.name, target.dtype, target.shape, target.order, "reference")
+            flat = Buffer(target.name, target.dtype, [size], kind="reference")
+            self.renaming.add(target, private)
+            self.before.append(ir.Declare(partial))
+            fill = ir.Store((partial,), (self.chunk - 1, element), (identity,))
+            own = [
+                ir.For([fill], element, ZERO, size, independent=True, generated=True),
+                _bind(private, partial, partial.offset([self.chunk - 1, ZERO])),
+            ]
+            self.opening.append(ir.If(self.chunk > 0, own, [_bind(private, target, ZERO)]))
+            self.after.append(_bind(flat, target, ZERO))
+            flats.append(flat)
+            partials.append(partial)
+        combine = ir.Store(tuple(flats), (element,), tuple(each.load(other, element) for each in partials), combiner)
+        row = ir.For([combine], element, ZERO, size, independent=True, generated=True)
+        self.after.append(ir.For([row], other, ZERO, self.chunks - 1, generated=True))
+
+
+def _bind(reference: Buffer, source: Buffer, offset: Expr) -> ir.Bind:
+    return ir.Bind((ir.Window(source, offset, reference.shape, reference.strides),), (reference,), reference.serial)

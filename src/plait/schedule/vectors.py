@@ -1,0 +1,91 @@
+"""Chooses the loops that run as vectors, and their widths. The code generator then widens what they hold."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from plait.fusion.costs import cost
+from plait.ir import index
+from plait.ir import statement as ir
+from plait.ir.bounds import slope
+from plait.ir.expression import ZERO, Expr, constant, walk
+from plait.schedule.loops import declared_in
+
+WIDEST_INTERLEAVING = 16  # elements between lanes, up to which whole vectors are loaded and shuffled
+_LARGEST_LANE_BUFFER = 256
+_MOST_LANES = 64
+
+
+def choose_vectors(program: ir.Program, vector_bytes: int) -> ir.Program:
+    def visit(body: ir.Body) -> ir.Body:
+        return [
+            _widened(each, vector_bytes)
+            if isinstance(each, ir.For) and _suits_vectors(each)
+            else each.map_blocks(visit)
+            for each in body
+        ]
+
+    return replace(program, body=visit(program.body))
+
+
+def _can_widen(statement: ir.Statement) -> bool:
+    if isinstance(statement, ir.Declare):
+        return statement.buffer.size.is_constant and statement.buffer.size.value <= _LARGEST_LANE_BUFFER
+    return not statement.handled() and not (isinstance(statement, ir.Return) and statement.operands)
+
+
+def _accesses(loop: ir.For) -> list[Expr]:
+    own, found = declared_in(loop.body), []
+    for statement in ir.every_statement(loop.body):
+        found += ir.loads(statement)
+        if isinstance(statement, ir.Store):
+            found.append(statement.buffers[0].load(*statement.indices))
+    return [access for access in dict.fromkeys(found) if access.args and access.value not in own]
+
+
+def _expressions(loop: ir.For) -> list[Expr]:
+    return [
+        expression
+        for statement in ir.every_statement(loop.body)
+        for expression in (statement.values if isinstance(statement, ir.Store) else statement.expressions())
+    ]
+
+
+def _suits_vectors(loop: ir.For) -> bool:
+    statements = list(ir.every_statement(loop.body))
+    if not loop.independent or loop.work is not None or loop.stop.buffers or not all(map(_can_widen, statements)):
+        return False
+    if not loop.across and any(
+        isinstance(each, ir.For) and (each.independent or each.generated) for each in statements
+    ):
+        return False
+    own = declared_in(loop.body) | {each.variable for each in statements if isinstance(each, ir.Let)}
+    together = apart = 0
+    for access in _accesses(loop):
+        step = slope(access.value.offset(access.args), loop.variable)
+        if step is None or not own.isdisjoint(access.buffers | access.variables):
+            apart += 1
+        elif step.is_constant and abs(step.value) <= WIDEST_INTERLEAVING * access.dtype.itemsize:
+            together += step is not ZERO
+        else:
+            apart += 1
+    return not apart or cost(_expressions(loop)) + together >= 3 * apart
+
+
+def _widened(loop: ir.For, vector_bytes: int) -> ir.For:
+    """A short body gets several vectors a trip, which hides the latency of its chain and of its sums."""
+    roots, accesses = _expressions(loop), _accesses(loop)
+    floats = [node.dtype.itemsize for node in walk(roots) if node.dtype.kind == "f" and node.args]
+    sizes = floats or [max([access.dtype.itemsize for access in accesses], default=8)]
+    native, work = vector_bytes // min(sizes), cost(roots) + len(accesses)
+    sums = sum(isinstance(each, ir.Store) and each.combiner is not None for each in ir.every_statement(loop.body))
+    interleaved = any(
+        slope(access.value.offset(access.args), loop.variable) not in (ZERO, constant(access.dtype.itemsize))
+        for access in accesses
+    )
+    vectors = 1 if interleaved or work > 400 else 4 if work <= 12 and sums == 1 else 2
+    if not loop.across and sums > 2:
+        vectors = 1
+    lanes = min(native * vectors, _MOST_LANES)
+    divisible = index.exact_quotient(loop.stop - loop.start, constant(lanes)) is not None
+    return replace(loop, lanes=lanes, tail=0 if divisible else native)
