@@ -74,7 +74,8 @@ def get_attribute(frame: Frame, value: Value, name: str) -> Value:
     else:
         found = _plain_attribute(frame, value, name)
     if found is _MISSING:
-        raise Refusal(f"the attribute {name} of {describe(value)} is read in Python", array_work=False)
+        from_library = value.type.__module__.partition(".")[0] in ("numpy", "scipy")
+        raise Refusal(f"the attribute {name} of {describe(value)} is read in Python", array_work=from_library)
     return frame.inputs.lift(found, value.path.attribute(name))
 
 

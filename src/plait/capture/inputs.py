@@ -137,7 +137,7 @@ class Inputs:
         else:
             raw_shape = tuple(facts.symbol(f"{name}_{k}", n, 0, LARGEST_EXTENT) for k, n in enumerate(array.shape))
             raw_strides = tuple(facts.symbol(f"{name}_stride{k}", step) for k, step in enumerate(array.strides))
-            self._specialise_extents(array, raw_shape)
+        self._specialise_extents(array, raw_shape)
         shape = tuple(map(facts.resolve, raw_shape))
         flags, forward = array.flags, tuple(range(array.ndim))
         if flags.c_contiguous or flags.f_contiguous:
@@ -152,8 +152,7 @@ class Inputs:
                 facts.assume(all_of(matches) | index.equal(product(shape), 0))
         else:
             order = tuple(sorted(forward, key=lambda axis: -abs(array.strides[axis])))
-            if known is None:
-                self._specialise_strides(array, raw_strides, [axis for axis in order if array.shape[axis] != 1])
+            self._specialise_strides(array, raw_strides, [axis for axis in order if array.shape[axis] != 1])
             strides = tuple(ZERO if extent is ONE else facts.resolve(raw) for raw, extent in zip(raw_strides, shape))
         buffer = Buffer(name, dtype, shape, order, "input", strides)
         self.native[path], self.objects[path] = Window(buffer, ZERO, raw_shape, raw_strides), array
@@ -163,12 +162,10 @@ class Inputs:
         """Extents of 1 broadcast. Small trailing ones, and both of a small matrix, are compiled in."""
         is_small_matrix = array.ndim == 2 and max(array.shape) <= SMALL_EXTENT
         for axis, (symbol, extent) in enumerate(zip(symbols, array.shape)):
-            if self.facts.general or self.facts.decide(index.equal(symbol, 1)):
-                continue
-            if (axis or is_small_matrix) and 0 < extent <= SMALL_EXTENT:
-                self.facts.pin(symbol)
-            elif axis and extent:
-                self.facts.decide(index.less(SMALL_EXTENT, symbol))
+            if extent == 1 or ((axis or is_small_matrix) and 0 < extent <= SMALL_EXTENT):
+                self.facts.prefer(index.equal(symbol, extent))
+            else:
+                self.facts.prefer(index.less(SMALL_EXTENT, symbol) if axis and extent else index.equal(symbol, 1))
 
     def _specialise_strides(self, array: np.ndarray[Any, Any], symbols: tuple[Expr, ...], order: list[int]) -> None:
         """The layout class: which strides are zero, whether the smallest is one item, and their order."""
@@ -176,7 +173,7 @@ class Inputs:
         if moving:
             self.facts.decide(index.equal(symbols[moving[-1]], array.itemsize))
         for outer, inner in itertools.pairwise(moving):
-            self.facts.assume(apply("absolute", symbols[inner]) <= apply("absolute", symbols[outer]))
+            self.facts.decide(apply("absolute", symbols[inner]) <= apply("absolute", symbols[outer]))
 
 
 def is_named_tuple(kind: type) -> bool:

@@ -31,7 +31,7 @@ from plait.ir.aliasing import Aliases
 from plait.source import BREAK, CONTINUE, RETURN, UNBOUND, Liveness, Position, assigned_names
 
 FUNCTION = "$function"  # the first argument of every region
-_MOST_CAPTURES = 4
+_MOST_CAPTURES = 6
 
 
 @dataclass
@@ -66,7 +66,7 @@ def _evaluate(
     for _ in range(_MOST_CAPTURES):
         inputs.start_again()
         graph = Graph(facts, ir.Location(function.__code__.co_filename, line))
-        facts.stale = False
+        facts.start_again()
         with contextlib.suppress(Terminated):
             run(Flow(graph), External(function, Path(None, "argument", FUNCTION)))
         if not facts.stale:

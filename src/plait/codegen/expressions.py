@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from plait import elementary
 from plait.codegen.instructions import emit_instruction
 from plait.codegen.lanes import Lanes
-from plait.codegen.llvm_types import literal
+from plait.codegen.llvm_types import literal, number
 from plait.codegen.memory import Memory
 from plait.codegen.writer import Operand, Writer
 from plait.ir.bounds import slope
@@ -98,10 +98,10 @@ class Expressions:
 
     def _sum(self, expression: Expr) -> Operand:
         offset, coefficients = expression.value
-        parts = [Operand(str(offset))] if offset else []
+        parts = [Operand(number(offset, INT64))] if offset else []
         for arg, coefficient in zip(expression.args, coefficients):
             factors = [self.evaluate(factor) for factor in (arg.args if arg.op == "product" else (arg,))]
-            parts.append(self._chain("mul", factors if coefficient == 1 else [Operand(str(coefficient)), *factors]))
+            parts.append(self._chain("mul", factors if coefficient == 1 else [Operand(number(coefficient, INT64)), *factors]))
         return self._chain("add", parts)
 
     def check(self, condition: Expr, exit_number: int) -> None:

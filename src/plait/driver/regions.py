@@ -213,6 +213,6 @@ class _Site(Region):
             if is_loop or (not is_inner and (refusal.array_work or captured.wasted)):
                 self.session.report(_offence(function, captured))
         may_matter = (
-            self.session.strict or self.variants or (refusal is not None and refusal.invalid) or captured.saw_arrays
+            self.session.strict or self.variants or (refusal is not None and refusal.invalid)
         )
         return source.PYTHON if may_matter else source.RETIRE, captured.count

@@ -6,11 +6,13 @@ everywhere in the variant. An equality also replaces a symbol, which takes effec
 
 from __future__ import annotations
 
+import math
+
 from plait.ir import index
-from plait.ir.bounds import coefficient_of, interval
-from plait.ir.expression import FALSE, INT64, ONE, TRUE, ZERO, Expr, Variable, constant, terms, walk
+from plait.ir.bounds import coefficient_of, interval, nonnegative
+from plait.ir.expression import INT64, ONE, TRUE, ZERO, Expr, Variable, apply, constant, terms, walk
 from plait.ir.rewrite import Substitution
-from plait.ir.statement import Body, Check, Let
+from plait.ir.statement import Body, Check, Let, Statement
 
 GUARD_MISS = -1
 LARGEST_EXTENT = 2**48
@@ -25,6 +27,7 @@ class Facts:
         self.guards: Body = []
         self.stale = False  # whether the graph being built may hold a symbol that has been replaced
         self._answers: dict[Expr, bool] = {}
+        self._passing: set[Statement] = set()
 
     def symbol(self, name: str, example: int, lower: int | None = None, upper: int | None = None) -> Variable:
         variable = Variable(name, INT64, *(None if end is None else constant(end) for end in (lower, upper)))
@@ -44,8 +47,14 @@ class Facts:
         value = Substitution({variable: self.examples[variable] for variable in expression.variables})(expression)
         return int(value.value) if value.is_constant else None
 
+    def start_again(self) -> None:
+        """Forgets the answers that taught nothing, as the next capture may not ask those questions."""
+        self.guards = [guard for guard in self.guards if guard not in self._passing]
+        self._answers, self._passing, self.stale = {}, set(), False
+
     def known(self, condition: Expr) -> bool | None:
         """What the guards so far say about a condition."""
+        condition = self.resolve(condition)
         if condition.op == "invert":
             answer = self.known(condition.args[0])
             return None if answer is None else not answer
@@ -57,11 +66,18 @@ class Facts:
             return answer
         if (example := self.example(condition)) is None:
             return None
+        condition = self.resolve(condition)
         if example and condition.op == "bitwise_and":
             return all(self.decide(part) for part in condition.args)
-        self.guards.append(Check(condition if example else ~condition, GUARD_MISS))
-        self._learn(condition, bool(example))
+        self.guards.append(guard := Check(condition if example else ~condition, GUARD_MISS))
+        if not self._learn(condition, bool(example)):
+            self._passing.add(guard)
         return bool(example)
+
+    def adopt(self, condition: Expr) -> None:
+        """Assumes a helpful condition if it holds in this call, and otherwise nothing at all."""
+        if self.example(condition):
+            self.prefer(condition)
 
     def assume(self, condition: Expr) -> None:
         """Guards a condition that holds in this call, without drawing conclusions from it."""
@@ -88,36 +104,48 @@ class Facts:
             self.decide(index.equal(expression, value))
         return value
 
-    def _learn(self, condition: Expr, holds: bool) -> None:
+    def _learn(self, condition: Expr, holds: bool) -> bool:
+        """Records an answer, and says whether it changed a bound or a symbol."""
         self._answers[condition] = holds
         if condition.op == "invert":
-            self._learn(condition.args[0], not holds)
-        elif condition.args and condition.args[0].dtype == INT64:
-            if condition.op == "equal" and holds:
-                self._merge(self.resolve(condition.args[0] - condition.args[1]))
-            elif condition.op in ("less", "less_equal"):
-                gap = condition.args[1] - condition.args[0] - int(condition.op == "less")
-                self._tighten(gap if holds else -gap - 1)
+            return self._learn(condition.args[0], not holds)
+        if condition.op not in ("equal", "less", "less_equal") or condition.args[0].dtype != INT64:
+            return False
+        gap = condition.args[1] - condition.args[0]
+        if condition.op != "equal":
+            gap -= int(condition.op == "less")
+            return self._tighten(gap if holds else -gap - 1)
+        if holds:
+            return self._merge(gap)
+        self._answers[apply("equal", *condition.args[::-1])] = False
+        return any(nonnegative(side) and self._tighten(side - 1) for side in (gap, -gap))
 
-    def _tighten(self, nonnegative: Expr) -> None:
-        parts = terms(nonnegative)
+    def _tighten(self, at_least_zero: Expr) -> bool:
+        parts = terms(at_least_zero)
         offset = parts.pop((), 0)
         match list(parts.items()):
             case [((Variable() as symbol,), scale)] if scale > 0:
                 symbol.lower = constant(max(interval(symbol)[0], -(offset // scale)))
             case [((Variable() as symbol,), scale)]:
                 symbol.upper = constant(min(interval(symbol)[1], offset // -scale))
+            case _:
+                return False
+        return True
 
-    def _merge(self, zero: Expr) -> None:
-        """Solves zero == 0 for its newest symbol that allows it."""
-        for atom in walk([zero]):
-            if atom.op in ("quotient", "modulus") and self._factor(*atom.args, zero):
-                return
-        for symbol in sorted(zero.variables, key=lambda variable: -variable.serial):
+    def _merge(self, zero: Expr) -> bool:
+        """Solves zero == 0 for its newest symbol that allows it, after cancelling factors that cannot be zero."""
+        symbols = sorted(zero.variables, key=lambda variable: -variable.serial)
+        for factor in (*symbols, constant(math.gcd(*terms(zero).values()))):
+            if interval(factor)[0] > 0 and (reduced := index.exact_quotient(zero, factor)) is not None:
+                zero = reduced
+        if any(atom.op in ("quotient", "modulus") and self._factor(*atom.args, zero=zero) for atom in walk([zero])):
+            return True
+        for symbol in symbols:
             parts = coefficient_of(symbol, zero)
             if parts and parts[0] in (ONE, -ONE) and symbol not in parts[1].variables:
                 self._replace(symbol, -parts[0] * parts[1])
-                return
+                return True
+        return False
 
     def _factor(self, dividend: Expr, divisor: Expr, zero: Expr) -> bool:
         """n % d == 0, however it is spelled, turns n into d * q for a new symbol q."""
@@ -131,12 +159,13 @@ class Facts:
         self.assume(index.equal(rest, ZERO))
         factor = self.symbol(f"{dividend.name}_part", self.example(whole) or 0, 0, LARGEST_EXTENT)
         self.guards.append(Let(factor, whole))
+        self.adopt(index.less(0, factor))
         self._replace(dividend, factor * divisor)
         return True
 
     def _replace(self, symbol: Variable, value: Expr) -> None:
         self._tighten(value - interval(symbol)[0])
-        if self.known(index.equal(symbol, ONE)) is False and index.equal(value, ONE) not in (TRUE, FALSE):
+        if self.known(index.equal(symbol, ONE)) is False:
             self._answers[index.equal(value, ONE)] = False
         self.stale = True
         change = Substitution({symbol: value})

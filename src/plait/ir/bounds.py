@@ -115,4 +115,5 @@ def nonnegative(expression: Expr, depth: int = _PROOF_DEPTH) -> bool:
         multiple = dividend - divisor + 1 if rising else dividend  # bounds divisor * atom
         if nonnegative(scale * multiple + divisor * rest + divisor - 1, depth - 1):
             return True
-    return holds_at(interval(atom)[0 if rising else 1]) if interval(atom) != INT64_RANGE else False
+    end = interval(atom)[0 if rising else 1]
+    return INT64_RANGE[0] < end < INT64_RANGE[1] and holds_at(end)

@@ -186,7 +186,7 @@ def apply(op: str, *operands: Operand) -> Expr:
     dtype = BOOL if op in PREDICATES else args[0].dtype
     if all(arg.op == "constant" for arg in args) and isinstance(ufunc := getattr(np, op, None), np.ufunc):
         with np.errstate(all="ignore"):
-            return constant(ufunc(*(arg.dtype.type(arg.value) for arg in args)), dtype)
+            return constant(ufunc(*(arg.dtype.type(constant(arg.value, arg.dtype).value) for arg in args)), dtype)
     if args[0].dtype == BOOL and (folded := _fold_logic(op, args)) is not None:
         return folded
     return node(op, dtype, args)
@@ -249,7 +249,7 @@ def cast(operand: Expr, dtype: DType) -> Expr:
         return operand
     if operand.is_constant:
         with np.errstate(all="ignore"):
-            return constant(np.array(operand.value, operand.dtype).astype(dtype), dtype)
+            return constant(np.array(constant(operand.value, operand.dtype).value, operand.dtype).astype(dtype), dtype)
     if operand.op == "cast" and _is_exact(operand.args[0].dtype, operand.dtype) and dtype == operand.args[0].dtype:
         return operand.args[0]
     return node("cast", dtype, (operand,))
@@ -311,7 +311,7 @@ def polynomial(parts: Terms) -> Expr:
     }
     offset = parts.get((), 0)
     if not scaled:
-        return constant(offset)
+        return node("constant", INT64, (), offset)  # not wrapped, since proofs compute with bounds beyond int64
     args = tuple(sorted(scaled, key=_order))
     coefficients = tuple([scaled[arg] for arg in args])
     if not offset and coefficients == (1,):

@@ -39,7 +39,7 @@ def less_equal(left: Index, right: Index) -> Expr:
             return TRUE
         if nonnegative(left - right - 1):
             return FALSE
-    return left <= right
+    return apply("less_equal", left, right)
 
 
 def less(left: Index, right: Index) -> Expr:

@@ -73,10 +73,10 @@ def _on_integers(graph: Graph, op: str, left: Expr, right: Expr) -> Expr:
     if op in ("add", "subtract", "multiply"):
         return checked(graph, op, left, right)
     if op in ("floor_divide", "remainder"):
+        for operand in (left, right):
+            graph.facts.adopt(index.less_equal(0, operand) if isinstance(operand, Variable) else TRUE)
         graph.check(~index.equal(right, 0), ZeroDivisionError("integer division or modulo by zero"))
         graph.check(~(index.equal(left, -(2**63)) & index.equal(right, -1)), None)
-        for operand in (left, right):
-            graph.facts.prefer(index.less_equal(0, operand) if isinstance(operand, Variable) else TRUE)
         return index.divide(left, right)[op == "remainder"]
     if op == "divide":
         graph.check(_within(left, _EXACT_IN_FLOAT) & _within(right, _EXACT_IN_FLOAT), None)

@@ -268,7 +268,11 @@ def _reshapes_in_place(graph: Graph, array: Array, extents: Sequence[Expr]) -> b
 @function(np.reshape)
 def reshape(graph: Graph, a: Value, /, shape: Value, order: Value = "C") -> Array:
     array = _as_viewable(graph, a)
-    extents = _solve_shape(graph, as_extents(graph, shape), array.size)
+    extents = as_extents(graph, shape)
+    for old, new in zip(array.shape, extents):  # sizes taken from another array of the same shape
+        if new.variables and new.variables.isdisjoint(array.size.variables):
+            graph.facts.adopt(index.equal(old, new))
+    extents = _solve_shape(graph, extents, array.size)
     if order == "A":
         order = "C" if as_order(graph, "A", array) == tuple(range(array.rank)) else "F"
     if order == "F":

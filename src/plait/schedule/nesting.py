@@ -55,11 +55,12 @@ class _Nester:
     def block(self, body: ir.Body) -> ir.Body:
         result: ir.Body = []
         for straight, run in itertools.groupby(body, lambda statement: isinstance(statement, _STRAIGHT)):
-            result += self._segment(list(run)) if straight else [each.map_blocks(self.block) for each in run]
+            statements = list(run)
+            result += self._segment(statements) if straight else [each.map_blocks(self.block) for each in statements]
         return result
 
     def _segment(self, body: ir.Body) -> ir.Body:
-        if not any(isinstance(statement, ir.Store) and statement.axes for statement in body):
+        if not any(isinstance(statement, ir.Store) and (statement.axes or statement.defines) for statement in body):
             return body
         tasks = [_task(statement) for statement in body if not isinstance(statement, ir.Declare)]
         declared = [statement.buffer for statement in body if isinstance(statement, ir.Declare)]
