@@ -115,7 +115,7 @@ def _require_aligned(graph: Graph, left: Sequence[Expr], right: Sequence[Expr]) 
 
 
 def _generated_or_blas(graph: Graph, left: Array, right: Array, generated: Callable[[], Array]) -> Array:
-    """A product whose right side outgrows the cache goes to BLAS, which blocks for it; the choice is made at run time."""
+    """A product whose right side outgrows the cache goes to BLAS, which blocks for it. Sizes decide at run time."""
     dtype = _common_dtype([left, right])
     if (
         min(left.rank, right.rank) < 2

@@ -214,6 +214,10 @@ def get_item(graph: Graph, array: Array, key: Value) -> Value:
     return graph.scalar(result.at()) if selection.is_element else result
 
 
+def slice_along(graph: Graph, array: Array, axis: int, start: Value, stop: Value) -> Array:
+    return select_elements(graph, array, (*[slice(None)] * (axis % array.rank), slice(start, stop))).source
+
+
 def _as_source(graph: Graph, value: Value, target: Array, rank: int) -> Array | Scalar:
     scalar = as_scalar(value)
     if scalar is not None:

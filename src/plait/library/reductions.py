@@ -26,6 +26,10 @@ COMBINERS |= {
 _SHORT_SUM = 16
 
 
+def combiner_for(name: str, dtype: DType) -> Combiner:
+    return COMBINERS[name if dtype.kind == "f" else {"fmax": "maximum", "fmin": "minimum"}.get(name, name)]
+
+
 def accumulator_dtype(dtype: DType, count: Expr) -> DType:
     """Float32 sums run in float64 unless they are short, which bounds their error better than pairwise sums do."""
     return FLOAT64 if dtype == FLOAT32 and not (count.is_constant and count.value <= _SHORT_SUM) else dtype
@@ -75,9 +79,7 @@ def reduce_ufunc(
         result = supported(ufunc.reduce(np.zeros(1, source.dtype), dtype=asked).dtype)
     if ufunc.identity is None:
         _require_elements(graph, source, axes, name)
-    combiner = COMBINERS[name]
-    if result.kind != "f":
-        combiner = {"fmax": COMBINERS["maximum"], "fmin": COMBINERS["minimum"]}.get(name, combiner)
+    combiner = combiner_for(name, result)
     working = accumulator_dtype(result, _count(source, axes)) if name == "add" else result
     [total] = _reduce_axes(
         graph, source, axes, lambda item, _: (cast(cast(item, result), working),), combiner, keepdims

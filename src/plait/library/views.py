@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 from collections.abc import Sequence
@@ -25,7 +26,7 @@ from plait.library.arguments import (
     is_contiguous,
 )
 from plait.library.broadcasting import stretch
-from plait.library.tables import attribute, function, method
+from plait.library.tables import FUNCTIONS, attribute, function, method
 
 
 def _shape_of(graph: Graph, value: Value) -> tuple[Expr, ...]:
@@ -125,6 +126,18 @@ def expand_dims(graph: Graph, a: Value, axis: Value) -> Array:
     )
 
 
+def with_rank(array: Array, rank: int) -> Array:
+    """The array with leading axes of extent 1 added, until it has at least this rank."""
+    extra = rank - array.rank
+    return array.view([*[ONE] * extra, *array.shape], lambda *at: at[extra:]) if extra > 0 else array
+
+
+def along_axis(array: Array, axis: int, rank: int) -> Array:
+    """All the elements along one axis of an array of this rank."""
+    flat = flattened(array)
+    return flat.view([flat.size if number == axis else ONE for number in range(rank)], lambda *at: [at[axis]])
+
+
 def drop_axes(array: Array, axes: Sequence[int]) -> Array:
     """The view at index 0 of these axes."""
     kept = [axis for axis in range(array.rank) if axis not in axes]
@@ -159,6 +172,27 @@ def flip(graph: Graph, m: Value, axis: Value = None) -> Value:
     return graph.result(
         array.view(array.shape, lambda *at: [array.shape[k] - 1 - i if k in axes else i for k, i in enumerate(at)])
     )
+
+
+def _flip_along(axis: int, graph: Graph, m: Value) -> Value:
+    array = as_array(graph, m)
+    if array.rank <= axis:
+        raise Invalid(ValueError(f"Input must be >= {axis + 1}-d."))
+    return flip(graph, array, axis)
+
+
+FUNCTIONS[np.flipud], FUNCTIONS[np.fliplr] = functools.partial(_flip_along, 0), functools.partial(_flip_along, 1)
+
+
+@function(np.rot90)
+def rot90(graph: Graph, m: Value, k: Value = 1, axes: Value = (0, 1)) -> Value:
+    array, plane = as_array(graph, m), graph.static(axes, "the axis")
+    turns = graph.static(python_number(index.divide(as_integer(graph, k), 4)[1]), "the number of turns")
+    inside = [axis % array.rank for axis in plane if -array.rank <= axis < array.rank]
+    if len(plane) != 2 or len(set(inside)) != 2:
+        raise Invalid(ValueError("the axes must be two different axes of the array"))
+    flipped = flip(graph, array, [(), plane[1], plane, plane[0]][turns])
+    return swapaxes(graph, flipped, *plane) if turns % 2 else flipped
 
 
 @function(np.diagonal)
