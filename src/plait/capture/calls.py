@@ -13,9 +13,9 @@ from plait.capture import builtins, containers, statements
 from plait.capture.flow import Join, State
 from plait.capture.frame import Frame
 from plait.capture.inputs import is_named_tuple
-from plait.capture.objects import Bound, Closure, External, LocalDict, LocalList, Record
+from plait.capture.objects import Bound, Closure, External, LocalDict, LocalList
 from plait.graph.errors import Refusal, as_the_program_would
-from plait.graph.values import Method, Value
+from plait.graph.values import Method, Record, Value
 from plait.library import protocols
 from plait.library.arguments import describe
 from plait.source import Liveness, SourceUnavailable, definition_of

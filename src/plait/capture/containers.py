@@ -7,10 +7,10 @@ import types
 from typing import Any
 
 from plait.capture.frame import Frame
-from plait.capture.objects import Bound, External, Items, LocalDict, LocalList, Record
+from plait.capture.objects import Bound, External, Items, LocalDict, LocalList
 from plait.capture.paths import Path
 from plait.graph.errors import Invalid, Refusal, as_the_program_would
-from plait.graph.values import Array, Method, Range, Scalar, Value, is_static, python_number
+from plait.graph.values import Array, Method, Range, Record, Scalar, Value, is_static, python_number
 from plait.ir import index
 from plait.ir.expression import Expr, constant
 from plait.library import protocols, views

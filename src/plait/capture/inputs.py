@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.objects import Bound, External, Record, Unread
+from plait.capture.objects import Bound, External, Unread
 from plait.capture.paths import Guard, Path
 from plait.graph.errors import Refusal
 from plait.graph.facts import LARGEST_EXTENT, Facts
-from plait.graph.values import PYTHON_DTYPES, Array, Scalar, Sparse, Value, python_number, supported
+from plait.graph.values import PYTHON_DTYPES, Array, Record, Scalar, Sparse, Value, python_number, supported
 from plait.ir import index
 from plait.ir.buffer import Buffer, dense_strides
 from plait.ir.expression import INT64, ONE, ZERO, Expr, Variable, all_of, apply, as_expression, product

@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
-from plait.capture.objects import Either, External, Record
+from plait.capture.objects import Either, External
 from plait.graph.builder import Graph
 from plait.graph.errors import Refusal
-from plait.graph.values import PYTHON_DTYPES, Array, Scalar, Value, as_scalar, is_static
+from plait.graph.values import PYTHON_DTYPES, Array, Record, Scalar, Value, as_scalar, is_static
 from plait.ir import index
 from plait.ir import statement as ir
 from plait.ir.buffer import Buffer, dense_strides

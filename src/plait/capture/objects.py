@@ -47,20 +47,6 @@ class LocalDict(dict[Any, Value]):
         self.serial = next(serials)
 
 
-class Record(tuple[Value, ...]):
-    """A named tuple."""
-
-    type: Any
-
-    @classmethod
-    def of(cls, kind: Any, items: Any) -> tuple[Value, ...]:
-        if kind is tuple:
-            return tuple(items)
-        record = cls(items)
-        record.type = kind
-        return record
-
-
 @dataclass(frozen=True, eq=False)
 class Closure:
     """A function defined inside the region."""

@@ -10,10 +10,10 @@ import numpy as np
 
 from plait.capture.flow import Terminated
 from plait.capture.frame import Frame
-from plait.capture.objects import Deferred, Either, External, Record, Unread
+from plait.capture.objects import Deferred, Either, External, Unread
 from plait.capture.paths import Path, Reader
 from plait.graph.errors import Refusal
-from plait.graph.values import Array, Range, Scalar, Value, is_static
+from plait.graph.values import Array, Range, Record, Scalar, Value, is_static
 from plait.ir import statement as ir
 from plait.ir.expression import Expr
 from plait.library.arguments import describe

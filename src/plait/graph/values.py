@@ -164,6 +164,20 @@ class Method:
     receiver: Value
 
 
+class Record(tuple[Value, ...]):
+    """A named tuple."""
+
+    type: Any
+
+    @classmethod
+    def of(cls, kind: Any, items: Any) -> tuple[Value, ...]:
+        if kind is tuple:
+            return tuple(items)
+        record = cls(items)
+        record.type = kind
+        return record
+
+
 class Transparent:
     """A context manager that changes nothing in compiled code."""
 

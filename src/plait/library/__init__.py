@@ -3,6 +3,40 @@
 Importing a module fills the tables in `tables`; capture reaches them through `protocols`.
 """
 
-from plait.library import contractions, creation, masks, numbers, protocols, reductions, sparse, ufuncs, views
+from plait.library import (
+    contractions,
+    creation,
+    decompositions,
+    joining,
+    linalg,
+    masks,
+    numbers,
+    protocols,
+    reductions,
+    repeating,
+    scatters,
+    searching,
+    sparse,
+    spectra,
+    ufuncs,
+    views,
+)
 
-__all__ = ["contractions", "creation", "masks", "numbers", "protocols", "reductions", "sparse", "ufuncs", "views"]
+__all__ = [
+    "contractions",
+    "creation",
+    "decompositions",
+    "joining",
+    "linalg",
+    "masks",
+    "numbers",
+    "protocols",
+    "reductions",
+    "repeating",
+    "scatters",
+    "searching",
+    "sparse",
+    "spectra",
+    "ufuncs",
+    "views",
+]
