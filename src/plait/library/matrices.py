@@ -7,7 +7,6 @@ are shared like any equal definitions: `inv(a)` beside `det(a)` factorises once.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -135,8 +134,10 @@ def multiply_add(left: Expr, right: Expr, addend: Expr) -> Expr:
 
 
 def inner_product(left: Vector, right: Vector) -> Expr:
-    pairs = zip(left[1:], right[1:])
-    return functools.reduce(lambda total, pair: multiply_add(*pair, total), pairs, left[0] * right[0])
+    total = left[0] * right[0]
+    for first, second in zip(left[1:], right[1:]):
+        total = multiply_add(first, second, total)
+    return total
 
 
 def subtract_products(total: Expr, left: Vector, right: Vector) -> Expr:
