@@ -73,6 +73,11 @@ def test_one_singular_matrix_fails_the_batch():
             inverse(matrices)
 
 
+def test_singular_matrix_broadcast_to_an_empty_batch_is_no_error():
+    compiled = check(lambda a, b: np.linalg.solve(a, b), np.zeros((2, 2)), grid(0, 2, 1))
+    check(compiled, np.zeros((2, 2)), grid(5, 2, 1))
+
+
 def test_failure_comes_before_later_writes():
     def update(a, out):
         out[:] = np.linalg.inv(a)

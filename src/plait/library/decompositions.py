@@ -13,7 +13,7 @@ from plait.graph.builder import Graph
 from plait.graph.errors import Invalid
 from plait.graph.values import Array, Record, Value
 from plait.ir import index
-from plait.ir.expression import FALSE, FLOAT64, INT32, Expr, all_of, apply, cast, constant, select
+from plait.ir.expression import FALSE, FLOAT64, INT32, Expr, all_of, apply, cast, constant, product, select
 from plait.library.arguments import SMALL_EXTENT, as_array, as_flag
 from plait.library.broadcasting import common_shape, stretch
 from plait.library.matrices import (
@@ -81,7 +81,8 @@ class Elimination:
         def adopted(values: Vector) -> Vector:
             return [batch.adopt(value, self.batch) for value in values]
 
-        self.batch.require(self.regular, "Singular matrix")
+        unused = FALSE if batch is self.batch else index.equal(product(batch.shape), 0)
+        self.batch.require(self.regular | unused, "Singular matrix")
         rows = list(right)
         for step in range(self.order):
             for row, swap in enumerate(adopted(self.swaps[step]), step + 1):
