@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture import containers, expressions
+from plait.capture import containers, expressions, printing
 from plait.capture.frame import Frame
 from plait.capture.objects import Items, LocalDict, LocalList
 from plait.graph.errors import Invalid, Refusal
@@ -116,6 +116,7 @@ BUILTINS: dict[Any, Callable[..., Value]] = {
     dict: lambda frame, /, **entries: LocalDict(entries),
     bool: lambda frame, value=False, /: python_number(expressions.truth(frame, value)),
     pow: lambda frame, base, exponent, /: expressions.operate(frame, operator.pow, base, exponent),
+    print: printing.print_values,
     type: _type,
     isinstance: _isinstance,
     divmod: _divmod,

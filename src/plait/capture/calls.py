@@ -71,8 +71,6 @@ def _call_known(frame: Frame, function: Value, args: tuple[Value, ...], options:
         getattr(original, "function", None), "__name__", describe(function)
     )
     if isinstance(original, type | types.BuiltinFunctionType) and original in builtins.BUILTINS:
-        if isinstance(function, External):
-            frame.inputs.guard(function.path, "is", original)
         return protocols.invoke(frame, builtins.BUILTINS[original], args, options, name)
     if (
         isinstance(function, type)

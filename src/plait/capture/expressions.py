@@ -323,7 +323,7 @@ def _format(value: Any, conversion: int, specification: str) -> str:
 
 
 def message(node: ast.expr, frame: Frame) -> Value:
-    """Text for an error, which Python formats once the region has left."""
+    """Text for an error or for `print`, which Python formats."""
     match node:
         case ast.JoinedStr(parts):
             return Deferred("".join, (tuple(message(part, frame) for part in parts),))
@@ -335,16 +335,14 @@ def message(node: ast.expr, frame: Frame) -> Value:
 
 @evaluate.register
 def _call(node: ast.Call, frame: Frame) -> Value:
-    if isinstance(node.func, ast.Attribute) and isinstance(owner := evaluate(node.func.value, frame), Either):
-        name = node.func.attr
-        args, options = _arguments(node, frame, None)
-        return frame.flow.dispatch(lambda one: calls.call(frame, get_attribute(frame, one, name), args, options), owner)
-    function = (
-        get_attribute(frame, owner, node.func.attr)
-        if isinstance(node.func, ast.Attribute)
-        else evaluate(node.func, frame)
-    )
-    return calls.call(frame, function, *_arguments(node, frame, function))
+    if not isinstance(node.func, ast.Attribute):
+        function = evaluate(node.func, frame)
+        return calls.call(frame, function, *_arguments(node, frame, function))
+    owner, name = evaluate(node.func.value, frame), node.func.attr
+    if not isinstance(owner, Either):
+        return calls.call(frame, get_attribute(frame, owner, name), *_arguments(node, frame, None))
+    args, options = _arguments(node, frame, None)
+    return frame.flow.dispatch(lambda one: calls.call(frame, get_attribute(frame, one, name), args, options), owner)
 
 
 def _arguments(node: ast.Call, frame: Frame, function: Value) -> tuple[tuple[Value, ...], dict[str, Value]]:
@@ -353,6 +351,8 @@ def _arguments(node: ast.Call, frame: Frame, function: Value) -> tuple[tuple[Val
             function is whole for whole in (sum, min, max, tuple, list)
         ):
             args: tuple[Value, ...] = (_comprehend(element, generators, frame),)
+        case _ if function is print and not any(isinstance(arg, ast.Starred) for arg in node.args):
+            args = tuple(message(arg, frame) for arg in node.args)
         case _:
             args = tuple(_spread(node.args, frame))
     options: dict[str, Value] = {}

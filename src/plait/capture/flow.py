@@ -44,7 +44,7 @@ class Flow:
         return max([-1, *self._scopes, *(serial for join in self._joins for _, _, serial in join.arrivals)])
 
     def fail(self, error: Exception) -> NoReturn:
-        self.graph.emit(ir.Return((), self.graph.failure(error)))
+        self.graph.emit(ir.Return((), self.graph.failure(error), fails=True))
         raise Terminated
 
     def jump(self, join: Join, state: State) -> NoReturn:
@@ -168,7 +168,7 @@ class Flow:
         marks = len(graph.body), len(graph.exits), [len(join.arrivals) for join in self._joins]
         for _ in range(_MOST_ROUNDS):
             homes = {name: home_for(Place(graph, scope, name), values) for name, values in seen.items()}
-            moves, statement, misfits = Moves(), make(), []
+            moves, statement, misfits = Moves(), make(), list[str]()
             for name, home in homes.items():
                 home.accept(entry[name], moves)
             moves.emit(graph, scope)

@@ -58,7 +58,7 @@ class Inputs:
     def _lift(self, value: Any, path: Path) -> Value:
         kind = type(value)
         fixed = value is None or value is ... or value is UNBOUND or kind is bool or isinstance(value, type | np.ufunc)
-        if fixed or (callable(value) and definition_for(value) is not None):
+        if fixed or _is_builtin(value) or (callable(value) and definition_for(value) is not None):
             self.guard(path, "is", value)
             return value
         if kind is types.ModuleType:
@@ -174,6 +174,11 @@ class Inputs:
             self.facts.decide(index.equal(symbols[moving[-1]], array.itemsize))
         for outer, inner in itertools.pairwise(moving):
             self.facts.decide(apply("absolute", symbols[inner]) <= apply("absolute", symbols[outer]))
+
+
+def _is_builtin(value: object) -> bool:
+    """A function such as `len` or `math.prod`; unlike a bound method, it is the same object each time."""
+    return isinstance(value, types.BuiltinFunctionType) and isinstance(value.__self__, types.ModuleType)
 
 
 def is_named_tuple(kind: type) -> bool:

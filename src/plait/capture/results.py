@@ -17,7 +17,6 @@ from plait.graph.values import Array, Range, Record, Scalar, Value, is_static
 from plait.ir import statement as ir
 from plait.ir.expression import Expr
 from plait.library.arguments import describe
-from plait.library.protocols import definition_for
 from plait.runtime import Slot
 from plait.source import UNBOUND
 
@@ -115,7 +114,7 @@ class _Exporter:
             return value.path
         if isinstance(value, Scalar):
             return self.output(value.expression, Slot("python" if value.python else "numpy", value.dtype))
-        if is_static(value) or value is UNBOUND or definition_for(value) is not None:
+        if is_static(value) or value is UNBOUND or callable(value):
             return value
         return self._container(value)
 

@@ -13,7 +13,7 @@ from plait.codegen.memory import Memory
 from plait.codegen.writer import Operand, Writer
 from plait.ir.bounds import slope
 from plait.ir.combiner import Combiner
-from plait.ir.expression import INT64, ONE, DType, Expr, Variable, apply, node
+from plait.ir.expression import INT64, ONE, DType, Expr, Variable, node
 from plait.ir.rewrite import substitute
 from plait.runtime import Target
 
@@ -61,10 +61,6 @@ class Expressions:
             case "require":
                 self.check(args[0], expression.value)
                 return self.evaluate(args[1])._replace(depth=writer.depth)
-            case "multiply_add":
-                return self.evaluate(
-                    apply("fma", *args) if self.target.has_fma else apply("add", apply("multiply", *args[:2]), args[2])
-                )
         if (
             op not in ("select", "cast", "bitcast", "libm")
             and (definition := elementary.expand(expression, self.target.has_fma)) is not None
@@ -101,7 +97,9 @@ class Expressions:
         parts = [Operand(number(offset, INT64))] if offset else []
         for arg, coefficient in zip(expression.args, coefficients):
             factors = [self.evaluate(factor) for factor in (arg.args if arg.op == "product" else (arg,))]
-            parts.append(self._chain("mul", factors if coefficient == 1 else [Operand(number(coefficient, INT64)), *factors]))
+            parts.append(
+                self._chain("mul", factors if coefficient == 1 else [Operand(number(coefficient, INT64)), *factors])
+            )
         return self._chain("add", parts)
 
     def check(self, condition: Expr, exit_number: int) -> None:

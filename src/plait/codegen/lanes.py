@@ -85,10 +85,6 @@ class Lanes:
         bits = self.bits(mask)
         return self.writer.pure(f"icmp ne i{self.count} {bits.text}, 0", bits).text
 
-    def all(self, mask: Operand) -> str:
-        bits = self.bits(mask)
-        return self.writer.pure(f"icmp eq i{self.count} {bits.text}, -1", bits).text
-
     @contextmanager
     def under(self, mask: Operand | None) -> Iterator[None]:
         outer, self.mask = self.mask, mask

@@ -87,7 +87,10 @@ class Memory:
         if buffer in lanes.varying:  # each element is a whole vector
             assert lanes.variable is not None
             offset = offset * lanes.count + (lanes.variable - lanes.first) * buffer.dtype.itemsize
-        shift = terms(offset).get((), 0)
+        return self._at(buffer, offset)
+
+    def _at(self, buffer: Buffer, offset: Expr) -> Address:
+        lanes, shift = self.lanes, terms(offset).get((), 0)
         base = offset - shift
         if not lanes.varies(base):
             return Address(buffer, base, shift, ZERO)
@@ -137,6 +140,13 @@ class Memory:
 
     def _write(self, pointer: Operand, value: Operand, dtype: DType, length: int) -> None:
         self.writer.line(f"store {llvm_type(dtype, length)} {value.text}, ptr {pointer.text}, align 1")
+
+    def prefetch(self, buffer: Buffer, offset: Expr) -> None:
+        if self.lanes.mask is None:
+            self.writer.declare("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+            self.writer.line(
+                f"call void @llvm.prefetch.p0(ptr {self._start(self._at(buffer, offset)).text}, i32 0, i32 2, i32 1)"
+            )
 
     def _has_masked_form(self, dtype: DType) -> bool:
         return self.target.has_masked_memory and dtype.itemsize >= 4
@@ -237,12 +247,13 @@ class Memory:
         elif address.period == 1 and mask is not None and address.buffer in lanes.varying:
             pointer = self._start(address)
             self._write(pointer, lanes.select(mask, value, self._read(pointer, dtype, count), dtype), dtype, count)
-        elif address.period == 1 and mask is not None:
-            pointer = self._start(address)
-            with writer.when(lanes.all(mask)):  # a masked store is slow on some CPUs even when nothing is masked
-                self._write(pointer, value, dtype, count)
-            with writer.when(writer.here(f"xor i1 {lanes.all(mask)}, true")):
-                self._store_lanes(address, value, dtype)
+        elif address.period == 1 and mask is not None and self._has_masked_form(dtype):
+            kind, mask_kind = lanes.type(dtype), lanes.type(BOOL)
+            name = f"void @llvm.masked.store.{intrinsic_suffix(dtype, count)}.p0"
+            writer.declare(f"declare {name}({kind}, ptr, i32, {mask_kind})")
+            writer.line(
+                f"call {name}({kind} {value.text}, ptr {self._start(address).text}, i32 1, {mask_kind} {mask.text})"
+            )
         else:
             self._store_lanes(address, value, dtype)
 

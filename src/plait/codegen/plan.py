@@ -17,6 +17,7 @@ from plait.ir.buffer import Buffer
 from plait.ir.expression import INT64, ONE, ZERO, DType, Expr, Variable, apply, constant, select
 from plait.runtime import DECLARATIONS, MISS, OUT_OF_MEMORY, Target, ufunc_symbol
 
+PRINT_SYMBOL = "plait_print"
 _LARGEST_STACK_BUFFER = 4096
 _LONG_WORK = 100_000  # instructions from which releasing the GIL costs nothing in comparison
 
@@ -144,6 +145,11 @@ class _Function(Statements):
                 self._bind(statement)
             case ir.Return():
                 self._return(statement)
+            case ir.Print(operands, number):
+                words = self._pack([(llvm_type(item.dtype), self.expressions.text(item)) for item in operands])
+                self.writer.declare(f"declare i32 @{PRINT_SYMBOL}(i64, ptr)")
+                failed = self.writer.here(f"call i32 @{PRINT_SYMBOL}(i64 {number}, ptr {words})")
+                self.writer.jump_if(self.writer.here(f"icmp ne i32 {failed}, 0"), self.exit_label(number))
             case ir.MatrixProduct():
                 self._matrix_product(statement)
             case ir.For():

@@ -39,7 +39,7 @@ def _certain_loads(body: ir.Body) -> Iterator[Expr]:
                 stack += node.args[:1] if node.op == "branch" else node.args
                 if node.op == "load":
                     yield node
-        if not isinstance(statement, ir.Store | ir.Let | ir.Declare):
+        if not isinstance(statement, ir.Store | ir.Let | ir.Declare | ir.Prefetch):
             return
 
 
@@ -88,6 +88,8 @@ class Statements:
                 self.stores.store(statement)
             case ir.Let(variable, value):
                 expressions.bind(variable, expressions.evaluate(value))
+            case ir.Prefetch(buffer, offset):
+                self.memory.prefetch(buffer, offset)
             case ir.Check(condition, status):
                 expressions.check(condition, status)
             case ir.If(condition, then, otherwise):

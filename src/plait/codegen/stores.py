@@ -37,7 +37,8 @@ class Stores:
         if memory.places[store.buffers[0]].register:
             values = store.values
             if store.combiner is not None:
-                values = store.combiner.combine([buffer.load() for buffer in store.buffers], values)
+                in_order = values[-1] is self.lanes.variable
+                values = store.combiner.combine([buffer.load() for buffer in store.buffers], values, in_order=in_order)
             self._set_registers(store.buffers, [expressions.evaluate(value) for value in values])
             return
         addresses = [memory.address(buffer, store.indices) for buffer in store.buffers]
@@ -91,9 +92,7 @@ class Stores:
         if not isinstance(statement, ir.Store | ir.Let | ir.Declare):
             self.flush()
             return
-        accesses = ir.loads(statement)
-        if isinstance(statement, ir.Store):
-            accesses += [buffer.load(*statement.indices) for buffer in statement.buffers]
+        accesses = ir.accesses([statement])
         for (buffer, base), group in self._waiting.items():
             for access in accesses if group else ():
                 if access.value in self.aliases.of(buffer):

@@ -8,15 +8,19 @@ from plait.fusion.dead_code import remove_dead_code
 from plait.fusion.inlining import inline_definitions
 from plait.fusion.lifetimes import free_after_last_use
 from plait.fusion.masks import lower_compactions, mask_instead_of_compacting
+from plait.fusion.references import copy_small_references, swap_instead_of_copying_back
 from plait.fusion.sharing import share_common_definitions
+from plait.fusion.updates import combine_updates
 from plait.fusion.versions import version_writes
 from plait.ir.buffer import Buffer
 from plait.ir.statement import Program
 from plait.runtime import Target
+from plait.schedule.dependence import find_independent_loops
 from plait.schedule.domains import pack_operands, split_axes
 from plait.schedule.loops import merge_contiguous_loops, tile_contractions
 from plait.schedule.nesting import build_loop_nests
 from plait.schedule.scalarize import scalarize
+from plait.schedule.streams import prefetch_next_rows, sum_in_blocks
 from plait.schedule.threads import divide_among_threads
 from plait.schedule.vectors import choose_vectors
 
@@ -26,7 +30,8 @@ def stages(program: Program, target: Target) -> Iterator[tuple[str, Program]]:
     yield "graph", program
 
     program = remove_dead_code(version_writes(program))
-    program = inline_definitions(share_common_definitions(program))
+    program = inline_definitions(share_common_definitions(copy_small_references(program)))
+    program = swap_instead_of_copying_back(combine_updates(remove_dead_code(program)))
     # Only after inlining can a store be seen to use a compaction just for its positions, or to be a contraction.
     program = split_axes(remove_dead_code(mask_instead_of_compacting(program)))
     packed: set[Buffer] = set()
@@ -34,9 +39,10 @@ def stages(program: Program, target: Target) -> Iterator[tuple[str, Program]]:
     program = lower_compactions(remove_dead_code(inline_definitions(program, packed)))
     yield "fused", program
 
-    program = merge_contiguous_loops(build_loop_nests(split_axes(program)))
+    program = merge_contiguous_loops(build_loop_nests(split_axes(find_independent_loops(program))))
     yield "loops", program
 
     # Threads come after scalarization, so that small sums are registers, and before vectors, which go inside chunks.
     program = divide_among_threads(scalarize(tile_contractions(program)))
-    yield "scheduled", free_after_last_use(choose_vectors(program, target.vector_bytes))
+    program = sum_in_blocks(prefetch_next_rows(choose_vectors(program, target.vector_bytes)))
+    yield "scheduled", free_after_last_use(program)

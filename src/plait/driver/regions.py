@@ -212,7 +212,5 @@ class _Site(Region):
             is_loop, is_inner = isinstance(statement, ast.For | ast.While), len(refusal.nesting) > 1
             if is_loop or (not is_inner and (refusal.array_work or captured.wasted)):
                 self.session.report(_offence(function, captured))
-        may_matter = (
-            self.session.strict or self.variants or (refusal is not None and refusal.invalid)
-        )
+        may_matter = self.session.strict or self.variants or (refusal is not None and refusal.invalid)
         return source.PYTHON if may_matter else source.RETIRE, captured.count

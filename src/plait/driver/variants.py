@@ -12,6 +12,7 @@ from plait.capture.region import FUNCTION, Captured
 from plait.capture.results import Outcome
 from plait.codegen.plan import generate_module, matrix_product_symbol
 from plait.driver.pipeline import stages
+from plait.driver.printing import with_printing
 from plait.driver.state import MISS, UNCOMPILED, Statistics
 from plait.graph.builder import Failure
 from plait.ir import statement as ir
@@ -43,7 +44,8 @@ def _load(captured: Captured, program: ir.Program, statistics: Statistics) -> Ca
             )
         else:
             inputs.append(runtime.Slot("array", item.buffer.dtype, len(item.shape)))
-    return runtime.load_plan(code, inputs, [each.slots if isinstance(each, Outcome) else () for each in captured.exits])
+    exits = [each.slots if isinstance(each, Outcome) else () for each in captured.exits]
+    return with_printing(lambda: runtime.load_plan(code, inputs, exits), captured.exits)
 
 
 def _exits_after_visible_writes(program: ir.Program) -> set[int]:
@@ -54,6 +56,7 @@ def _exits_after_visible_writes(program: ir.Program) -> set[int]:
         for statement in body:
             scope = [statement] if isinstance(statement, ir.For | ir.Loop) else []
             written |= any(map(aliases.is_visible, {*statement.written(), *ir.buffers_written(scope)}))
+            written |= any(isinstance(each, ir.Print) for each in ir.every_statement(scope or [statement]))
             if written and isinstance(statement, ir.Check):
                 exits.add(statement.exit)
             for block in statement.blocks():

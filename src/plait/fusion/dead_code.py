@@ -28,7 +28,7 @@ def remove_dead_code(program: ir.Program) -> ir.Program:
                     makers[reference].append(statement)
             case ir.Check(condition) if condition is TRUE:
                 pass
-            case ir.Check() | ir.Return() | ir.Jump() | ir.Loop():
+            case ir.Check() | ir.Return() | ir.Print() | ir.Jump() | ir.Loop():
                 pending.append(statement)
     pending += [item.buffer for item in program.inputs if isinstance(item, ir.Window)]
 

@@ -11,8 +11,9 @@ from dataclasses import replace
 from plait.fusion.costs import cost, is_small
 from plait.fusion.usage import Usage, Use
 from plait.ir import statement as ir
+from plait.ir.aliasing import never_meet
 from plait.ir.buffer import Buffer
-from plait.ir.expression import Expr, Variable, terms, walk
+from plait.ir.expression import TRUE, Expr, Variable, terms, walk
 from plait.ir.rewrite import Substitution
 
 _DEEPEST = 40  # keeps recursion shallow and substitution linear in long chains
@@ -26,7 +27,7 @@ def inline_definitions(program: ir.Program, pinned: Set[Buffer] = frozenset()) -
     def visit(body: ir.Body) -> ir.Body:
         result: ir.Body = []
         for original in body:
-            statement = original.map_expressions(change)
+            statement = _without_empty_reduction(original.map_expressions(change))
             absorbed = [line for buffer in ir.buffers_read(original) for line in lines.get(buffer, ())]
             if absorbed:
                 statement.lines = tuple(sorted({*statement.lines, *absorbed}))
@@ -39,6 +40,15 @@ def inline_definitions(program: ir.Program, pinned: Set[Buffer] = frozenset()) -
         return result
 
     return replace(program, body=visit(program.body))
+
+
+def _without_empty_reduction(statement: ir.Statement) -> ir.Statement:
+    """A reduction of nothing but its identity, such as a bounds check that was proved, is that identity."""
+    match statement:
+        case ir.Store((buffer,), (), values, combiner, defines=True) if combiner:
+            if values == combiner.identity([buffer.dtype]):
+                return replace(statement, combiner=None, axes=(), extents=(), where=TRUE)
+    return statement
 
 
 class _Definition:
@@ -89,6 +99,8 @@ def _is_safe(store: ir.Store, original: ir.Statement, use: Use, usage: Usage) ->
         return True
     own_place = reader.buffers[0].load(*reader.indices)
     moved = _Definition(store)(*use.load.args)
-    return not reader.scattered and all(
-        node is own_place for node in walk([moved]) if node.op == "load" and node.value in clashing
-    )
+    for load in (node for node in walk([moved]) if node.op == "load" and node.value in clashing):
+        apart = load.value is own_place.value and never_meet(load.args, reader.indices, set(reader.axes))
+        if not apart and (reader.scattered or load is not own_place):
+            return False
+    return True

@@ -50,9 +50,16 @@ class Usage:
         """The outermost loop that runs `later` many times for one run of `earlier`."""
         return next((loop for loop in self.loops[later] if loop not in self.loops[earlier]), None)
 
-    def is_written_between(self, buffers: Iterable[Buffer], earlier: ir.Statement, later: ir.Statement) -> bool:
+    def _span(self, earlier: ir.Statement, later: ir.Statement) -> tuple[int, int]:
         loop = self.repeats(earlier, later)
-        start, stop = self.position[earlier], self.position[later] if loop is None else self._end[loop]
+        return self.position[earlier], self.position[later] if loop is None else self._end[loop]
+
+    def comes_between(self, statement: ir.Statement, earlier: ir.Statement, later: ir.Statement) -> bool:
+        start, stop = self._span(earlier, later)
+        return start < self.position[statement] < stop
+
+    def is_written_between(self, buffers: Iterable[Buffer], earlier: ir.Statement, later: ir.Statement) -> bool:
+        start, stop = self._span(earlier, later)
         for buffer in self.aliases.of_all(buffers):
             positions = self.writes.get(buffer, [])
             if bisect.bisect_right(positions, start) < bisect.bisect_left(positions, stop):

@@ -32,9 +32,10 @@ def _version_block(body: ir.Body) -> ir.Body:
         elif (
             isinstance(statement, ir.Store)
             and statement.buffers[0] in fresh
-            and (new := _as_definition(statement, fresh))
+            and (new := as_definition(statement, may_read_old=fresh[statement.buffers[0]]))
         ):
             old = statement.buffers[0]
+            new.buffers[0].serial = old.serial  # it lives as long as the old one would have
             result.append(ir.Declare(new.buffers[0], lines=statement.lines))
             original[new.buffers[0]] = original.get(old, old)
             renaming.add(original[new.buffers[0]], new.buffers[0])
@@ -48,7 +49,8 @@ def _version_block(body: ir.Body) -> ir.Body:
     return result
 
 
-def _as_definition(store: ir.Store, fresh: dict[Buffer, bool]) -> ir.Store | None:
+def as_definition(store: ir.Store, *, may_read_old: bool) -> ir.Store | None:
+    """The definition of a new buffer with what the target holds after a store to all of it, or all but a border."""
     old = store.buffers[0]
     if store.combiner or store.scattered or not store.axes:
         return None
@@ -64,10 +66,9 @@ def _as_definition(store: ir.Store, fresh: dict[Buffer, bool]) -> ir.Store | Non
             return None
         inverse[own] = axis - (place - own)
         inside = inside & index.less_equal(place - own, axis) & index.less(axis, place - own + extents[own])
-    if len(inverse) < len(store.axes) or not (fresh[old] or (inside & store.where) is TRUE):
+    if len(inverse) < len(store.axes) or not (may_read_old or (inside & store.where) is TRUE):
         return None
     new = Buffer(old.name, old.dtype, old.shape, old.order)
-    new.serial = old.serial  # it lives as long as the old one would have
     change, before = Substitution(inverse), old.load(*axes)
     value = branch(inside, branch(change(store.where), change(store.values[0]), before), before)
     return ir.Store((new,), new.locate(axes), (value,), None, axes, new.shape, defines=True, lines=store.lines)

@@ -71,6 +71,7 @@ class Graph:
 
     def check(self, condition: Expr, error: Exception | None) -> None:
         """Raises `error` unless the condition holds. With None, leaves the region to Python instead."""
+        condition = self.facts.simplified(condition)
         holds = self.facts.decide(condition)
         if holds is None:
             self.emit(ir.Check(condition, self.failure(error)))

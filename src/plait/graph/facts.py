@@ -10,7 +10,7 @@ import math
 
 from plait.ir import index
 from plait.ir.bounds import coefficient_of, interval, nonnegative
-from plait.ir.expression import INT64, ONE, TRUE, ZERO, Expr, Variable, apply, constant, terms, walk
+from plait.ir.expression import FALSE, INT64, ONE, TRUE, ZERO, Expr, Variable, apply, constant, terms, walk
 from plait.ir.rewrite import Substitution
 from plait.ir.statement import Body, Check, Let, Statement
 
@@ -78,6 +78,22 @@ class Facts:
         """Assumes a helpful condition if it holds in this call, and otherwise nothing at all."""
         if self.example(condition):
             self.prefer(condition)
+
+    def simplified(self, condition: Expr) -> Expr:
+        """A comparison that involves loop indices, as a constant if a guard at entry settles it for every trip."""
+        if condition.op == "bitwise_and":
+            return self.simplified(condition.args[0]) & self.simplified(condition.args[1])
+        if condition.op not in ("less", "less_equal") or condition.args[0].dtype != INT64:
+            return condition
+        if condition.variables <= self.inputs or condition.buffers or self.general:
+            return condition
+
+        def ask(at_least_zero: Expr) -> bool | None:
+            example = self.example(at_least_zero)
+            return None if example is None else example >= 0 and bool(self.decide(index.less_equal(0, at_least_zero)))
+
+        gap = condition.args[1] - condition.args[0] - int(condition.op == "less")
+        return TRUE if nonnegative(gap, ask=ask) else FALSE if nonnegative(-gap - 1, ask=ask) else condition
 
     def assume(self, condition: Expr) -> None:
         """Guards a condition that holds in this call, without drawing conclusions from it."""

@@ -3,10 +3,21 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence, Set
 
+from plait.ir import index
 from plait.ir.buffer import Buffer
+from plait.ir.expression import FALSE, Expr, Variable
 from plait.ir.statement import Bind, Program, every_statement
+
+
+def never_meet(read: Sequence[Expr], written: Sequence[Expr], varying: Set[Variable]) -> bool:
+    """Whether two places in one buffer differ for all values of `varying`, each place taking its own."""
+    for first, second in zip(read, written):
+        one_is_fixed = varying.isdisjoint(first.variables) or varying.isdisjoint(second.variables)
+        if one_is_fixed and not (first.buffers or second.buffers) and index.equal(first, second) is FALSE:
+            return True
+    return False
 
 
 class Aliases:

@@ -6,6 +6,7 @@ Every answer is one-sided: False means "not proved". Polynomials are assumed not
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -80,16 +81,28 @@ def slope(expression: Expr, variable: Variable) -> Expr | None:
     return parts[0]
 
 
+def _has_fixed_bounds(atom: Expr) -> bool:
+    return isinstance(atom, Variable) and not any(end is not None and end.variables for end in (atom.lower, atom.upper))
+
+
 def _recency(atom: Expr) -> tuple[float, int, object]:
     return max((variable.serial for variable in atom.variables), default=-math.inf), atom.depth, atom.order
 
 
-def nonnegative(expression: Expr, depth: int = _PROOF_DEPTH) -> bool:
-    """Proves expression >= 0 by replacing its newest atom with that atom's worst case, again and again."""
+def nonnegative(expression: Expr, depth: int = _PROOF_DEPTH, ask: Callable[[Expr], bool | None] | None = None) -> bool:
+    """Proves expression >= 0 by replacing its newest atom with that atom's worst case, again and again.
+
+    `ask` may settle what is left at any step.
+    """
     low, high = interval(expression)
     if low >= 0 or high < 0 or not depth:
         return low >= 0
-    atom = max((factor for monomial in terms(expression) for factor in monomial), key=_recency)
+    if ask is not None and (answer := ask(expression)) is not None:
+        return answer
+    atoms = [factor for monomial in terms(expression) for factor in monomial]
+    if ask is None and len(set(atoms)) == len(atoms) and all(map(_has_fixed_bounds, atoms)):
+        return False  # the interval was exact
+    atom = max(atoms, key=_recency)
     parts = coefficient_of(atom, expression)
     if parts is None:
         return False
@@ -99,7 +112,7 @@ def nonnegative(expression: Expr, depth: int = _PROOF_DEPTH) -> bool:
         return False
 
     def holds_at(value: Expr | int | None) -> bool:
-        return value is not None and nonnegative(scale * value + rest, depth - 1)
+        return value is not None and nonnegative(scale * value + rest, depth - 1, ask)
 
     if isinstance(atom, Variable):
         return holds_at(atom.lower if rising else atom.upper)
@@ -113,7 +126,7 @@ def nonnegative(expression: Expr, depth: int = _PROOF_DEPTH) -> bool:
     if atom.op == "quotient" and nonnegative(atom.args[1] - 1, depth - 1):
         dividend, divisor = atom.args
         multiple = dividend - divisor + 1 if rising else dividend  # bounds divisor * atom
-        if nonnegative(scale * multiple + divisor * rest + divisor - 1, depth - 1):
+        if nonnegative(scale * multiple + divisor * rest + divisor - 1, depth - 1, ask):
             return True
     end = interval(atom)[0 if rising else 1]
     return INT64_RANGE[0] < end < INT64_RANGE[1] and holds_at(end)

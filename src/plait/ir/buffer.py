@@ -5,7 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-from plait.ir.expression import ONE, ZERO, DType, Expr, constant, node, product, serials
+from plait.ir.expression import (
+    ONE,
+    ZERO,
+    DType,
+    Expr,
+    Terms,
+    add_terms,
+    constant,
+    node,
+    polynomial,
+    product,
+    serials,
+    terms,
+)
 from plait.ir.index import recombine
 
 Shape = tuple[Expr, ...]
@@ -41,6 +54,7 @@ class Buffer:
         self.order = tuple(range(len(shape)) if order is None else order)
         self.strides = dense_strides(shape, self.order, dtype.itemsize) if strides is None else tuple(strides)
         self.serial = next(serials)
+        self._offsets: dict[Shape, Expr] = {}
 
     @property
     def size(self) -> Expr:
@@ -55,10 +69,14 @@ class Buffer:
 
     def offset(self, indices: Sequence[Expr]) -> Expr:
         """The distance in bytes from the first element."""
-        total = ZERO
-        for index, stride in zip(indices, self.strides):
-            total = total + index * stride
-        return recombine(total)
+        key = tuple(indices)
+        if key not in self._offsets:
+            total: Terms = {}
+            for index, stride in zip(key, self.strides):
+                for monomial, coefficient in terms(stride).items():
+                    add_terms(total, terms(index), coefficient, monomial)
+            self._offsets[key] = recombine(polynomial(total))
+        return self._offsets[key]
 
     def __repr__(self) -> str:
         return f"{self.name}#{self.serial}"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from plait.ir.expression import BOOL, DType, Expr, apply, constant, select
+from plait.ir.expression import BOOL, FALSE, DType, Expr, apply, bitcast, cast, constant, select
 
 _ON_BOOL = {"add": "bitwise_or", "maximum": "bitwise_or", "multiply": "bitwise_and", "minimum": "bitwise_and"}
 
@@ -29,26 +29,31 @@ class Combiner:
 
     def identity(self, dtypes: Sequence[DType]) -> tuple[Expr, ...]:
         dtype = dtypes[0]
-        if self.name in ("argmax", "argmin"):
-            value = _extreme(dtype, highest=self.name == "argmin")
-            return constant(value, dtype), constant(_extreme(dtypes[1], highest=True), dtypes[1])
+        if self.name in ("argmax", "argmin"):  # if nothing beats this value, everything equals it and 0 is right
+            return constant(_extreme(dtype, highest=self.name == "argmin"), dtype), constant(0, dtypes[1])
         if self.name in ("maximum", "minimum"):
             return (constant(_extreme(dtype, highest=self.name == "minimum"), dtype),)
         return (
             constant({"multiply": 1, "bitwise_and": -1, "fmax": math.nan, "fmin": math.nan}.get(self.name, 0), dtype),
         )
 
-    def combine(self, state: Sequence[Expr], update: Sequence[Expr]) -> tuple[Expr, ...]:
+    def combine(self, state: Sequence[Expr], update: Sequence[Expr], *, in_order: bool = False) -> tuple[Expr, ...]:
+        """`in_order` promises that the update's position is later than the state's."""
         old, new = state[0], update[0]
+        beats = "greater" if self.name in ("argmax", "maximum") else "less"
         if self.name in ("argmax", "argmin"):
-            better, tied = new > old if self.name == "argmax" else new < old, apply("equal", new, old)
-            earlier = update[1] < state[1]
-            wins = better | (tied & earlier)
+            earlier = FALSE if in_order else update[1] < state[1]
+            wins = apply(beats, new, old) | (apply("equal", new, old) & earlier)
             if old.dtype.kind == "f":  # the first NaN beats everything
                 wins = wins | (apply("isnan", new) & (~apply("isnan", old) | earlier))
             return select(wins, new, old), select(wins, update[1], state[1])
+        if self.name in ("maximum", "minimum") and old.dtype.kind == "f":
+            # Setting every bit gives a NaN, which the CPU's own maximum then keeps: two short steps on the chain.
+            bits = np.dtype(f"i{old.dtype.itemsize}")
+            extreme = bitcast(select(apply(beats, new, old), new, old), bits)
+            return (bitcast(extreme | apply("negative", cast(apply("isnan", new), bits)), old.dtype),)
         if self.name == "add" and new.op == "multiply" and new.dtype.kind == "f":
-            return (apply("multiply_add", *new.args, old),)
+            return (apply("fma", *new.args, old),)
         return (apply(_ON_BOOL.get(self.name, self.name) if old.dtype == BOOL else self.name, old, new),)
 
 

@@ -187,6 +187,8 @@ def apply(op: str, *operands: Operand) -> Expr:
     if all(arg.op == "constant" for arg in args) and isinstance(ufunc := getattr(np, op, None), np.ufunc):
         with np.errstate(all="ignore"):
             return constant(ufunc(*(arg.dtype.type(constant(arg.value, arg.dtype).value) for arg in args)), dtype)
+    if dtype.kind == "f" and (op == "square" or (op == "power" and args[1].is_constant and args[1].value == 2)):
+        return node("multiply", dtype, (args[0], args[0]))  # so that a sum of squares can use FMA
     if args[0].dtype == BOOL and (folded := _fold_logic(op, args)) is not None:
         return folded
     return node(op, dtype, args)

@@ -29,6 +29,8 @@ Index = Expr | int
 
 def axis(extent: Expr, name: str = "i") -> Variable:
     """A new variable that runs over range(extent)."""
+    if extent.op == "maximum" and extent.args[1] is ZERO:  # wherever the variable exists, the extent is not 0
+        extent = extent.args[0]
     return Variable(name, INT64, ZERO, None if extent.buffers else extent - 1)
 
 

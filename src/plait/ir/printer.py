@@ -99,6 +99,8 @@ class Printer:
         match statement:
             case ir.Declare(buffer):
                 return f"declare {self.typed(buffer)}"
+            case ir.Prefetch(buffer, offset):
+                return f"prefetch {self.buffer(buffer)} at {self.expression(offset)}"
             case ir.Free(buffer):
                 return f"free {self.buffer(buffer)}"
             case ir.Let(variable, value):
@@ -110,7 +112,9 @@ class Printer:
             case ir.Check(condition, number, deferrable):
                 return f"check{' later' * deferrable} {self.expression(condition)} else exit {number}"
             case ir.Return(operands, number):
-                return f"exit {number} ({'; '.join(map(self.item, operands))})"
+                return f"{'fail' if statement.fails else 'exit'} {number} ({'; '.join(map(self.item, operands))})"
+            case ir.Print(operands, number):
+                return f"print {number} ({self.several(operands)})"
             case ir.Bind(operands, references):
                 pairs = (f"{self.typed(new)} <- {self.item(old)}" for new, old in zip(references, operands))
                 return f"bind {'; '.join(pairs)}"

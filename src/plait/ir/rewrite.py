@@ -6,10 +6,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from plait.ir import index
+from plait.ir.bounds import nonnegative
 from plait.ir.buffer import Buffer
 from plait.ir.expression import (
     BOOL,
     INT64,
+    UINT64,
     Expr,
     Terms,
     Variable,
@@ -39,6 +41,10 @@ _INDEX_RULES: dict[str, Callable[[Expr, Expr], Expr]] = {
 }
 
 
+def _is_unsigned_index(value: Expr) -> bool:
+    return value.op == "cast" and value.args[0].dtype == INT64 and value.dtype == UINT64 and nonnegative(value.args[0])
+
+
 def rebuild(expression: Expr, args: tuple[Expr, ...]) -> Expr:
     """The same operation on other operands."""
     op = expression.op
@@ -59,6 +65,8 @@ def rebuild(expression: Expr, args: tuple[Expr, ...]) -> Expr:
         return require(args[0], args[1], expression.value)
     if args[0].dtype == INT64 and op in _INDEX_RULES and not (args[0].buffers or args[1].buffers):
         return _INDEX_RULES[op](*args)
+    if op in ("less", "minimum") and all(map(_is_unsigned_index, args)):  # the bounds check of a gather
+        return cast(_INDEX_RULES[op](args[0].args[0], args[1].args[0]), expression.dtype)
     if op.endswith("_overflows") and all(arg.is_constant for arg in args):
         left, right = (arg.value for arg in args)
         exact = {"add": left + right, "subtract": left - right, "multiply": left * right}[op.partition("_")[0]]

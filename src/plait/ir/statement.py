@@ -152,6 +152,20 @@ class Check(Statement):
         return replace(self, condition=change(self.condition))
 
 
+@dataclass(eq=False)
+class Prefetch(Statement):
+    """Asks for the cache line at an offset in bytes, which may lie outside the buffer."""
+
+    buffer: Buffer
+    offset: Expr
+
+    def expressions(self) -> tuple[Expr, ...]:
+        return (self.offset,)
+
+    def map_expressions(self, change: Callable[[Expr], Expr]) -> Statement:
+        return replace(self, offset=change(self.offset))
+
+
 class Window(NamedTuple):
     """A strided view of a buffer, as NumPy would hold it. Offset and strides are in bytes."""
 
@@ -195,7 +209,15 @@ class _WindowStatement(Statement):
 
 @dataclass(eq=False)
 class Return(_WindowStatement):
-    """Leaves the plan by an exit; the operands are scalars and windows."""
+    """Leaves the plan by an exit; the operands are scalars and windows. It `fails` if it only reports an error."""
+
+    exit: int
+    fails: bool = False
+
+
+@dataclass(eq=False)
+class Print(_WindowStatement):
+    """Hands scalars to Python to print, and leaves by the exit if that raises."""
 
     exit: int
 
@@ -325,6 +347,16 @@ def loads(statement: Statement) -> list[Expr]:
     """The distinct loads in the statement's own expressions."""
     roots = [expression for expression in statement.expressions() if expression.buffers]
     return [expression for expression in walk(roots) if expression.op == "load"]
+
+
+def accesses(body: Iterable[Statement]) -> list[Expr]:
+    """The distinct elements that are loaded or stored at any depth, each as a load."""
+    found = []
+    for statement in every_statement(body):
+        found += loads(statement)
+        if isinstance(statement, Store):
+            found += [buffer.load(*statement.indices) for buffer in statement.buffers]
+    return list(dict.fromkeys(found))
 
 
 def buffers_read(statement: Statement) -> set[Buffer]:

@@ -29,6 +29,7 @@ def _out_of_bounds() -> IndexError:
 
 def _holds(graph: Graph, condition: Expr) -> Expr:
     """The condition, folded by a guard where it only asks whether one size passes a small constant."""
+    condition = graph.facts.simplified(condition)
     if not condition.is_constant:
         gap = terms(condition.args[1] - condition.args[0])
         if abs(gap.pop((), 0)) <= _SHORT and len(gap) == 1 and (answer := graph.facts.prefer(condition)) is not None:
@@ -73,7 +74,7 @@ def slice_range(graph: Graph, key: slice, extent: Expr) -> Range:
     return Range(start, stop, step, trip_count(graph, start, stop, step))
 
 
-def wrap(position: Expr, extent: Expr) -> tuple[Expr, Expr]:
+def wrap(graph: Graph, position: Expr, extent: Expr) -> tuple[Expr, Expr]:
     """An index that may count from the end, as one from the start, and whether it is inside the extent."""
     if position.dtype.kind == "u":
         position = cast(position, INT64)
@@ -83,7 +84,7 @@ def wrap(position: Expr, extent: Expr) -> tuple[Expr, Expr]:
     if position.buffers:
         position = select(position < 0, position + extent, position)
     else:
-        position = select(index.less(position, 0), position + extent, position)
+        position = select(graph.facts.simplified(index.less(position, 0)), position + extent, position)
         if position.op != "select":
             return position, index.less_equal(0, position) & index.less(position, extent)
     return position, cast(position, UINT64) < cast(extent, UINT64)
@@ -94,10 +95,10 @@ def checked_positions(graph: Graph, indices: Array, extent: Expr) -> Array:
     if indices.dtype.kind not in "iu":
         raise Invalid(IndexError("arrays used as indices must be of integer (or boolean) type"))
     graph.check(index.less(0, extent) | index.equal(indices.size, 0), _out_of_bounds())
-    graph.check_each(indices.shape, lambda *at: wrap(indices.at(*at), extent)[1], _out_of_bounds())
+    graph.check_each(indices.shape, lambda *at: wrap(graph, indices.at(*at), extent)[1], _out_of_bounds())
 
     def safe(*at: Expr) -> Expr:
-        position = cast(wrap(indices.at(*at), extent)[0], UINT64)
+        position = cast(wrap(graph, indices.at(*at), extent)[0], UINT64)
         return cast(apply("minimum", position, cast(extent - 1, UINT64)), INT64)
 
     return graph.define(indices.shape, safe, indices.order())
@@ -153,7 +154,7 @@ def select_elements(graph: Graph, array: Array, key: Value) -> Selection:
         if item is None:
             shape.append(ONE)
         elif isinstance(item, Expr):
-            position, inside = wrap(item, extents[0])
+            position, inside = wrap(graph, item, extents[0])
             graph.check(inside, _out_of_bounds())
             parts.append((position, ZERO, 0))
         elif isinstance(item, slice):

@@ -130,7 +130,7 @@ def transposed(matrix: Matrix) -> Matrix:
 
 
 def multiply_add(left: Expr, right: Expr, addend: Expr) -> Expr:
-    return apply("multiply_add", left, right, addend)
+    return apply("fma", left, right, addend)
 
 
 def inner_product(left: Vector, right: Vector) -> Expr:

@@ -64,7 +64,7 @@ def _jacobi_rotation(batch: Batch, first: Expr, second: Expr, coupling: Expr) ->
     radius = sqrt(inner_product([gap, coupling], [gap, coupling]))
     tangent = coupling / (gap + apply("copysign", radius, gap))
     tangent = batch.name(select(absolute(coupling) < _NEGLIGIBLE, 0, tangent))
-    cosine = batch.name(1 / sqrt(apply("multiply_add", tangent, tangent, 1)))
+    cosine = batch.name(1 / sqrt(apply("fma", tangent, tangent, 1)))
     return cosine, batch.name(tangent * cosine), tangent
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from plait.fusion.costs import is_small
+from plait.fusion.costs import cost, is_small
 from plait.ir import statement as ir
 from plait.ir.aliasing import Aliases
 from plait.ir.buffer import Buffer
@@ -19,6 +19,7 @@ from plait.ir.rewrite import Substitution
 
 LOOP = Variable("loop")  # stands for the shared loop's variable
 Keys = frozenset[tuple[int, Expr]]  # the dimensions that tell trips apart, each with its index
+_COSTLY = 16
 _CHECKS, _VISIBLE = "checks", "visible writes"
 
 
@@ -106,6 +107,23 @@ class Group:
     @property
     def current(self) -> Group:
         return self if self.merged_into is None else self.merged_into.current
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether this loop is the last that its tasks need, apart from those that unroll."""
+        return all(
+            is_small(task.extents[other]) for _, task, axis in self.members for other in task.axes if other is not axis
+        )
+
+    @property
+    def is_flat_and_costly(self) -> bool:
+        return self.is_flat and any(
+            cost(task.statement.expressions(), set(task.axes)) > _COSTLY for _, task, _ in self.members
+        )
+
+    @property
+    def has_short_rows(self) -> bool:
+        return any(extent.buffers for _, task, _ in self.members for extent in task.extents.values())
 
     def needs(self) -> list[Group]:
         return sorted({group.current for group in self.after} - {self}, key=lambda group: group.members[0][0])
@@ -195,6 +213,8 @@ class Grouping:
                 both = touch | first.touches[other]
                 if not both.is_safe or (both.writes and other is not buffer):
                     return False
+        if (first.has_short_rows and second.is_flat_and_costly) or (second.has_short_rows and first.is_flat_and_costly):
+            return False  # in one loop, the costly part would lose its vectors
         return not _leads_to(first, second) and not _leads_to(second, first)
 
     def _merge(self, kept: Group, other: Group) -> Group:
@@ -215,4 +235,10 @@ class Grouping:
                     stack.append(missing[0])
                 else:
                     done[stack.pop()] = None
-        return list(done)
+        groups: list[Group] = []
+        for group in done:  # neighbours with nothing in common still save a launch by sharing a loop
+            if groups and group.is_flat and groups[-1].is_flat and self._can_merge(groups[-1], group):
+                self._merge(groups[-1], group)
+            else:
+                groups.append(group)
+        return groups

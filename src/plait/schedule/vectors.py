@@ -14,6 +14,7 @@ from plait.schedule.loops import declared_in
 WIDEST_INTERLEAVING = 16  # elements between lanes, up to which whole vectors are loaded and shuffled
 _LARGEST_LANE_BUFFER = 256
 _MOST_LANES = 64
+_TRIVIAL_BODY, _SHORT_BODY, _LONG_BODY = 16, 200, 400  # instructions; memory bounds the first, compile time the last
 
 
 def choose_vectors(program: ir.Program, vector_bytes: int) -> ir.Program:
@@ -31,16 +32,12 @@ def choose_vectors(program: ir.Program, vector_bytes: int) -> ir.Program:
 def _can_widen(statement: ir.Statement) -> bool:
     if isinstance(statement, ir.Declare):
         return statement.buffer.size.is_constant and statement.buffer.size.value <= _LARGEST_LANE_BUFFER
-    return not statement.handled() and not (isinstance(statement, ir.Return) and statement.operands)
+    return not statement.handled()
 
 
 def _accesses(loop: ir.For) -> list[Expr]:
-    own, found = declared_in(loop.body), []
-    for statement in ir.every_statement(loop.body):
-        found += ir.loads(statement)
-        if isinstance(statement, ir.Store):
-            found.append(statement.buffers[0].load(*statement.indices))
-    return [access for access in dict.fromkeys(found) if access.args and access.value not in own]
+    own = declared_in(loop.body)
+    return [access for access in ir.accesses(loop.body) if access.args and access.value not in own]
 
 
 def _expressions(loop: ir.For) -> list[Expr]:
@@ -83,9 +80,11 @@ def _widened(loop: ir.For, vector_bytes: int) -> ir.For:
         slope(access.value.offset(access.args), loop.variable) not in (ZERO, constant(access.dtype.itemsize))
         for access in accesses
     )
-    vectors = 1 if interleaved or work > 400 else 4 if work <= 12 and sums == 1 else 2
-    if not loop.across and sums > 2:
+    vectors = 2
+    if interleaved or work > _LONG_BODY or (sums > 2 and not loop.across):
         vectors = 1
+    elif not loop.across and work <= _SHORT_BODY and (sums == 1 or work > _TRIVIAL_BODY):
+        vectors = 4
     lanes = min(native * vectors, _MOST_LANES)
     divisible = index.exact_quotient(loop.stop - loop.start, constant(lanes)) is not None
     return replace(loop, lanes=lanes, tail=0 if divisible else native)

@@ -1,0 +1,158 @@
+"""Chooses between copying and pointing for the arrays that loops carry.
+
+A small one is copied, so that it can live in registers. A large one that each step rewrites from its own
+neighbouring elements is swapped with its new version, so that nothing is copied back.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from plait.fusion.usage import Usage
+from plait.fusion.versions import as_definition
+from plait.ir import index
+from plait.ir import statement as ir
+from plait.ir.buffer import Buffer
+from plait.ir.expression import ONE, ZERO, Expr, Variable
+from plait.ir.rewrite import Renaming
+
+_LARGEST_COPIED = 64
+
+
+def _whole(buffer: Buffer) -> ir.Window:
+    return ir.Window(buffer, ZERO, buffer.shape, buffer.strides)
+
+
+def swap_instead_of_copying_back(program: ir.Program) -> ir.Program:
+    usage = Usage(program)
+    made = {each.buffers[0]: each for each in usage.position if isinstance(each, ir.Store) and each.defines}
+    declared = {each.buffer: each for each in usage.position if isinstance(each, ir.Declare)}
+    bound = {buffer for each in usage.position if isinstance(each, ir.Bind) for buffer in each.handled()}
+    swaps: dict[ir.Statement, ir.Store] = {}
+    for store in usage.position:
+        if not isinstance(store, ir.Store) or store.defines or store.values[0].op != "load":
+            continue
+        target, source = store.buffers[0], made.get(store.values[0].value)
+        is_copy_back = source is not None and target in source.values[0].buffers and not target.size.is_constant
+        if is_copy_back and target in declared and target not in bound and usage.repeats(declared[target], store):
+            definition = as_definition(store, may_read_old=True)
+            if definition is not None:
+                swaps[store] = definition
+    references = {
+        old: Buffer(old.name, old.dtype, old.shape, old.order, "reference")
+        for old in dict.fromkeys(store.written()[0] for store in swaps)
+    }
+    renaming = Renaming()
+    for old, reference in references.items():
+        reference.serial = old.serial
+        renaming.add(old, reference)
+
+    def visit(body: ir.Body) -> ir.Body:
+        result: ir.Body = []
+        for statement in body:
+            if statement in swaps:
+                new = swaps[statement].buffers[0]
+                bind = ir.Bind((_whole(new),), (references[statement.written()[0]],), new.serial)
+                result += [ir.Declare(new), swaps[statement], bind]
+            else:
+                result.append(statement.map_blocks(visit))
+        return result
+
+    def point(body: ir.Body) -> ir.Body:
+        result: ir.Body = []
+        for statement in body:
+            result.append(statement.map_blocks(point))
+            if isinstance(statement, ir.Declare) and (old := statement.buffer) in references:
+                result.append(ir.Bind((_whole(old),), (references[old],), old.serial))
+        return result
+
+    return replace(program, body=point([*map(renaming, visit(program.body))])) if swaps else program
+
+
+def copy_small_references(program: ir.Program) -> ir.Program:
+    usage = Usage(program)
+    binds = [each for each in usage.position if isinstance(each, ir.Bind)]
+    copied = {reference for bind in binds for reference in bind.references if _is_small(reference)}
+    copied -= {buffer for each in usage.position if not isinstance(each, ir.Bind) for buffer in each.handled()}
+    written = ir.buffers_written(program.body)
+    users = {
+        reference: [each for each in usage.position if reference in {*ir.buffers_read(each), *each.written()}]
+        for reference in copied
+    }
+    while failing := {
+        buffer
+        for bind in binds
+        for reference, window in zip(bind.references, bind.operands)
+        if reference not in copied or not _may_copy(usage, bind, window, reference in written, users[reference])
+        for buffer in copied & {reference, window.buffer}
+    }:
+        copied -= failing
+    renaming = Renaming()
+    for reference in copied:
+        renaming.add(reference, Buffer(reference.name, reference.dtype, reference.shape, reference.order))
+    waiting = {reference: len(users[reference]) for reference in sorted(copied, key=lambda buffer: buffer.serial)}
+
+    def visit(body: ir.Body) -> ir.Body:
+        result: ir.Body = []
+        for statement in body:
+            inside = set(ir.every_statement([statement]))
+            for reference in [each for each in waiting if inside.intersection(users[each])]:
+                if not any(set(ir.every_statement(block)).issuperset(users[reference]) for block in statement.blocks()):
+                    result.append(ir.Declare(renaming.buffers[reference]))
+                    del waiting[reference]
+            result += _as_copies(statement, copied) if isinstance(statement, ir.Bind) else [statement.map_blocks(visit)]
+        return result
+
+    return replace(program, body=[*map(renaming, visit(program.body))]) if copied else program
+
+
+def _is_small(buffer: Buffer) -> bool:
+    return buffer.size.is_constant and buffer.size.value <= _LARGEST_COPIED
+
+
+def _may_copy(usage: Usage, bind: ir.Bind, window: ir.Window, is_written: bool, users: list[ir.Statement]) -> bool:
+    """A copy differs from a pointer only if one side is written and the other is looked at afterwards."""
+    source = window.buffer
+    if _indices_of(window, [index.axis(extent) for extent in window.shape]) is None:
+        return False
+    is_shared = sum(each.buffer is source for each in bind.operands) > 1
+    later_uses = [use for use in usage.uses[source] if usage.position[use.statement] > usage.position[bind]]
+    later_writes = [position for position in usage.writes[source] if position > usage.position[bind]]
+    declared_with_it = any(
+        isinstance(each, ir.Declare) and each.buffer is source and not usage.repeats(each, bind)
+        for each in usage.position
+    )
+    only_bound_here = sum(source in each.handled() for each in usage.position) == 1
+    if not is_shared and (
+        not bind.outlives(source) or (declared_with_it and only_bound_here and not later_uses and not later_writes)
+    ):
+        return source.kind == "local" or not is_written
+    others = usage.aliases.of(source) - set(bind.references)
+    stores = [each for each in usage.position if isinstance(each, ir.Store) and each.buffers[0] in others]
+    return not is_written and not any(usage.comes_between(store, bind, user) for store in stores for user in users)
+
+
+def _indices_of(window: ir.Window, axes: list[Variable]) -> list[Expr] | None:
+    """The buffer's indices for an element of the window, found by dividing its offset by the strides."""
+    buffer, indices = window.buffer, [ZERO] * len(window.buffer.shape)
+    rest = sum((axis * stride for axis, stride in zip(axes, window.strides)), window.offset)
+    for dimension in buffer.order:
+        if buffer.shape[dimension] is not ONE:
+            indices[dimension], rest = index.long_division(rest, buffer.strides[dimension])
+    return indices if rest is ZERO else None
+
+
+def _as_copies(bind: ir.Bind, copied: set[Buffer]) -> ir.Body:
+    """All sources are read before any target is written."""
+    reads: ir.Body = []
+    writes: ir.Body = []
+    pairs = list(zip(bind.references, bind.operands))
+    for reference, window in (pair for pair in pairs if pair[0] in copied):
+        axes = tuple(index.axis(extent) for extent in reference.shape)
+        held, at = Buffer(reference.name, reference.dtype, reference.shape), reference.locate(axes)
+        value = window.buffer.load(*_indices_of(window, list(axes)) or ())
+        reads += [ir.Declare(held), ir.Store((held,), at, (value,), None, axes, held.shape, defines=True)]
+        writes.append(ir.Store((reference,), at, (held.load(*axes),), None, axes, held.shape))
+    rest = [pair for pair in pairs if pair[0] not in copied]
+    still = [replace(bind, references=tuple(r for r, _ in rest), operands=tuple(w for _, w in rest))] if rest else []
+    return [*reads, *still, *writes]
