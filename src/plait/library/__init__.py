@@ -4,6 +4,7 @@ Importing a module fills the tables in `tables`; capture reaches them through `p
 """
 
 from plait.library import (
+    calculus,
     contractions,
     creation,
     decompositions,
@@ -11,18 +12,23 @@ from plait.library import (
     linalg,
     masks,
     numbers,
+    pointwise,
     protocols,
     reductions,
     repeating,
+    scans,
     scatters,
     searching,
+    selecting,
     sparse,
     spectra,
+    statistics,
     ufuncs,
     views,
 )
 
 __all__ = [
+    "calculus",
     "contractions",
     "creation",
     "decompositions",
@@ -30,13 +36,17 @@ __all__ = [
     "linalg",
     "masks",
     "numbers",
+    "pointwise",
     "protocols",
     "reductions",
     "repeating",
+    "scans",
     "scatters",
     "searching",
+    "selecting",
     "sparse",
     "spectra",
+    "statistics",
     "ufuncs",
     "views",
 ]

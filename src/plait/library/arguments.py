@@ -70,12 +70,17 @@ def concatenate(
 
     def choose(first: int, stop: int, at: tuple[Expr, ...]) -> Expr:
         if stop - first == 1:
-            return cast(pieces[first].at(*at[:axis], at[axis] - starts[first], *at[axis + 1 :]), dtype)
+            return cast(pieces[first].at(*replaced(at, axis, at[axis] - starts[first])), dtype)
         middle = (first + stop) // 2
         return branch(index.less(at[axis], starts[middle]), choose(first, middle, at), choose(middle, stop, at))
 
-    shape = [*pieces[0].shape[:axis], starts[-1], *pieces[0].shape[axis + 1 :]]
+    shape = replaced(pieces[0].shape, axis, starts[-1])
     return graph.define(shape, lambda *at: choose(0, len(pieces), at), order)
+
+
+def replaced(items: Sequence[Expr], axis: int, item: Expr) -> list[Expr]:
+    """A shape or an index with its entry for one axis changed."""
+    return [*items[:axis], item, *items[axis + 1 :]]
 
 
 def require_shape(graph: Graph, shape: Sequence[Expr], expected: Sequence[Expr], message: str) -> None:

@@ -19,13 +19,13 @@ from plait.ir.combiner import ADD
 from plait.ir.estimate import estimate, memory_order
 from plait.ir.expression import BOOL, FALSE, FLOAT32, ZERO, DType, Expr, apply, cast, product
 from plait.ir.statement import If, MatrixProduct
-from plait.library.arguments import as_array, as_axes, require_shape
+from plait.library.arguments import as_array, as_axes, is_contiguous, require_shape
 from plait.library.broadcasting import common_shape, stretch
 from plait.library.creation import asarray
 from plait.library.reductions import accumulator_dtype
 from plait.library.sparse import sparse_product
 from plait.library.tables import function, method
-from plait.library.ufuncs import assign, call_ufunc
+from plait.library.ufuncs import assign, call_ufunc, into
 from plait.library.views import flattened, permute
 
 _CACHED_ELEMENTS = 128 * 128
@@ -191,8 +191,10 @@ def _product_along(graph: Graph, a: Value, b: Value, right_axis: int) -> Value:
 
 @function(np.dot)
 @method("dot", Array)
-def dot(graph: Graph, a: Value, b: Value) -> Value:
-    return _product_along(graph, a, b, -2)
+def dot(graph: Graph, a: Value, b: Value, out: Value = None) -> Value:
+    if isinstance(out, Array) and not (out.shape and is_contiguous(graph, out, range(out.rank))):
+        raise Refusal("the output of dot must be a contiguous array with axes")
+    return into(graph, _product_along(graph, a, b, -2), out)
 
 
 method("dot", Sparse)(sparse_product)
@@ -216,7 +218,7 @@ def _labels(subscripts: str, rank: int) -> list[Hashable]:
 
 
 @function(np.einsum)
-def einsum(graph: Graph, subscripts: Value, /, *operands: Value, optimize: Value = False) -> Value:
+def einsum(graph: Graph, subscripts: Value, /, *operands: Value, out: Value = None, optimize: Value = False) -> Value:
     if not isinstance(subscripts, str) or any(as_scalar(operand) is not None for operand in operands):
         raise Refusal("einsum is supported with a string of subscripts and arrays")
     arrays = [as_array(graph, operand) for operand in operands]
@@ -233,5 +235,6 @@ def einsum(graph: Graph, subscripts: Value, /, *operands: Value, optimize: Value
         _require_aligned(graph, array.shape, [array.shape[labels.index(label)] for label in labels])
     if len(factors) == 1 and set(every) == set(output):  # nothing is summed, so NumPy returns a view
         shape = [arrays[0].shape[every.index(label)] for label in output]
-        return graph.result(arrays[0].view(shape, lambda *at: [at[output.index(label)] for label in every]))
-    return graph.result(contract(graph, factors, output, keep_layout=True))
+        view = arrays[0].view(shape, lambda *at: [at[output.index(label)] for label in every])
+        return into(graph, graph.result(view), out)
+    return into(graph, graph.result(contract(graph, factors, output, keep_layout=True)), out)

@@ -10,7 +10,7 @@ from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal
 from plait.graph.values import Array, Scalar, Value, as_scalar
 from plait.ir import index
-from plait.ir.expression import FLOAT64, INT64, ONE, DType, Expr, apply, cast, select
+from plait.ir.expression import FLOAT64, INT64, DType, Expr, apply, cast, select
 from plait.library.arguments import (
     as_array,
     as_dtype,
@@ -26,6 +26,7 @@ from plait.library.broadcasting import stretch
 from plait.library.indexing import set_item, trip_count
 from plait.library.tables import FUNCTIONS, function, method
 from plait.library.ufuncs import as_operand, result_dtype
+from plait.library.views import with_rank
 
 
 def _filled(graph: Graph, shape: tuple[Expr, ...], value: Value, dtype: DType, order: tuple[int, ...]) -> Array:
@@ -86,13 +87,16 @@ def _copy(graph: Graph, array: Array, dtype: DType, order: Value) -> Array:
 
 
 @function(np.array)
-def array(graph: Graph, object: Value, dtype: Value = None, *, copy: Value = True, order: Value = "K") -> Array:
+def array(
+    graph: Graph, object: Value, dtype: Value = None, *, copy: Value = True, order: Value = "K", ndmin: Value = 0
+) -> Array:
     source = as_array(graph, object, None if dtype is None else as_dtype(dtype, FLOAT64))
     wanted, order = as_dtype(dtype, source.dtype), order or "K"
     if copy is False or isinstance(copy, Scalar):
         raise Refusal("copy=False is not supported")
     fits = wanted == source.dtype and (order in "KA" or is_contiguous(graph, source, as_order(graph, order, source)))
-    return source if fits and (copy is None or source is not object) else _copy(graph, source, wanted, order)
+    result = source if fits and (copy is None or source is not object) else _copy(graph, source, wanted, order)
+    return with_rank(result, graph.static(ndmin, "the rank"))
 
 
 @function(np.asarray, np.asanyarray)
@@ -101,8 +105,7 @@ def asarray(graph: Graph, a: Value, dtype: Value = None, order: Value = None, *,
 
 
 def _as_contiguous(order: str, graph: Graph, a: Value, dtype: Value = None) -> Array:
-    result = asarray(graph, a, dtype, order)
-    return result if result.shape else result.view([ONE], lambda _: ())
+    return with_rank(asarray(graph, a, dtype, order), 1)
 
 
 FUNCTIONS[np.ascontiguousarray] = functools.partial(_as_contiguous, "C")

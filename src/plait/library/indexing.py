@@ -114,6 +114,12 @@ class Selection:
     order: Sequence[int] | None = None
     is_element: bool = False
 
+    def read(self, graph: Graph) -> Array:
+        place = self.place
+        if place is None:
+            return self.source
+        return graph.define(self.shape, lambda *at: self.source.at(*place(*at)), self.order)
+
 
 def _parse(graph: Graph, item: Value) -> Value:
     """One part of a key as None, an ellipsis, a slice, an integer expression or an array."""
@@ -209,9 +215,7 @@ def _gather(graph: Graph, view: Array, gathered: dict[int, Array], insert_at: in
 
 def get_item(graph: Graph, array: Array, key: Value) -> Value:
     selection = select_elements(graph, array, key)
-    result, place = selection.source, selection.place
-    if place is not None:
-        result = graph.define(selection.shape, lambda *at: selection.source.at(*place(*at)), selection.order)
+    result = selection.read(graph)
     return graph.scalar(result.at()) if selection.is_element else result
 
 
@@ -219,7 +223,7 @@ def slice_along(graph: Graph, array: Array, axis: int, start: Value, stop: Value
     return select_elements(graph, array, (*[slice(None)] * (axis % array.rank), slice(start, stop))).source
 
 
-def _as_source(graph: Graph, value: Value, target: Array, rank: int) -> Array | Scalar:
+def as_source(graph: Graph, value: Value, target: Array, rank: int) -> Array | Scalar:
     scalar = as_scalar(value)
     if scalar is not None:
         return Scalar(convert(graph, scalar, target.dtype))
@@ -238,7 +242,7 @@ def set_item(graph: Graph, array: Array, key: Value, value: Value) -> None:
         raise Refusal("a sequence is assigned to one element")
     if isinstance(key, Array) and key.dtype == BOOL and key.rank == array.rank and getattr(value, "rank", 0) > 1:
         raise Invalid(TypeError("boolean array indexing assignment requires a 0 or 1-dimensional input"))
-    source = _as_source(graph, value, array, len(selection.shape))
+    source = as_source(graph, value, array, len(selection.shape))
     if selection.place is not None:
         scatter(graph, selection, source)
     elif not (isinstance(source, Array) and _same_elements(graph, source, selection.source)):

@@ -22,6 +22,7 @@ from plait.library.arguments import (
     as_dtype,
     as_flag,
     as_shape,
+    replaced,
     require_shape,
 )
 from plait.library.broadcasting import common_shape, stretch
@@ -40,9 +41,7 @@ def _arrays(graph: Graph, sequence: Value) -> list[Array]:
 
 
 @function(np.concatenate)
-def concatenate(
-    graph: Graph, arrays: Value, /, axis: Value = 0, out: Value = None, *, dtype: Value = None
-) -> Array:  # fmt: skip
+def concatenate(graph: Graph, arrays: Value, /, axis: Value = 0, out: Value = None, *, dtype: Value = None) -> Array:
     pieces = _arrays(graph, arrays)
     if not (out is None or (isinstance(out, Array) and dtype is None)):
         raise Refusal("concatenate is not supported with this output")
@@ -122,7 +121,7 @@ def append(graph: Graph, arr: Value, values: Value, axis: Value = None) -> Array
 
 def _split(
     graph: Graph, ary: Value, indices_or_sections: Value, axis: Value = 0, *, evenly: bool = True
-) -> list[Array]:  # fmt: skip
+) -> list[Array]:
     axis = graph.static(axis, "the axis")
     if not (isinstance(ary, Array) and isinstance(axis, int) and -ary.rank <= axis < ary.rank):
         raise Refusal("a split needs an array and one of its axes")
@@ -140,8 +139,7 @@ def _split(
 
 
 def _section(array: Array, axis: int, start: Expr, stop: Expr) -> Array:
-    shape = [*array.shape[:axis], stop - start, *array.shape[axis + 1 :]]
-    return array.view(shape, lambda *at: [*at[:axis], at[axis] + start, *at[axis + 1 :]])
+    return array.view(replaced(array.shape, axis, stop - start), lambda *at: replaced(at, axis, at[axis] + start))
 
 
 @function(np.split)

@@ -9,15 +9,14 @@ import numpy as np
 
 from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal, as_the_program_would
-from plait.graph.values import Array, Scalar, Value, supported
+from plait.graph.values import Array, Scalar, Value, as_scalar, supported
 from plait.ir import index
 from plait.ir.combiner import Combiner
-from plait.ir.expression import BOOL, FLOAT32, FLOAT64, ONE, ZERO, DType, Expr, apply, cast, product
-from plait.library.arguments import as_array, as_axes, as_axis, as_dtype, as_flag
+from plait.ir.expression import BOOL, FLOAT32, FLOAT64, ONE, ZERO, DType, Expr, cast, product, select
+from plait.library.arguments import as_array, as_axes, as_axis, as_dtype, as_flag, convert
 from plait.library.broadcasting import elementwise
-from plait.library.tables import FUNCTIONS, METHODS, function, method
-from plait.library.ufuncs import as_float, as_operand, call_ufunc
-from plait.library.views import permute
+from plait.library.tables import FUNCTIONS, METHODS, function
+from plait.library.ufuncs import as_float, as_mask, call_ufunc, into
 
 COMBINERS = {name: Combiner(name) for name in ("add", "multiply", "maximum", "minimum", "fmax", "fmin")}
 COMBINERS |= {
@@ -39,12 +38,12 @@ def _reduce_axes(
     graph: Graph, array: Array, axes: Sequence[int], elements: Callable[..., tuple[Expr, ...]], combiner: Combiner,
     keepdims: Value,
 ) -> list[Array]:  # fmt: skip
-    """Reduces `elements(element, position among those reduced)`."""
+    """Reduces `elements(indices, position among those reduced)`."""
     kept = [axis for axis in range(array.rank) if axis not in axes]
-    moved = permute(array, [*kept, *sorted(axes)])
-    over = moved.shape[len(kept) :]
+    moved = [*kept, *sorted(axes)]
+    over = [array.shape[axis] for axis in sorted(axes)]
     if not as_flag(graph, keepdims):
-        shape, places = list(moved.shape[: len(kept)]), list(range(len(kept)))
+        shape, places = [array.shape[axis] for axis in kept], list(range(len(kept)))
         order = [kept.index(axis) for axis in array.order() if axis in kept]
     else:
         shape, places = [ONE if axis in axes else extent for axis, extent in enumerate(array.shape)], kept
@@ -52,12 +51,13 @@ def _reduce_axes(
 
     def at_point(*at: Expr) -> tuple[Expr, ...]:
         reduced = at[len(shape) :]
-        return elements(moved.at(*(at[place] for place in places), *reduced), index.linearize(reduced, over))
+        indices = [*(at[place] for place in places), *reduced]
+        return elements([indices[moved.index(axis)] for axis in range(array.rank)], index.linearize(reduced, over))
 
     return graph.reduce_tuple(shape, over, at_point, combiner, order)
 
 
-def _count(array: Array, axes: Sequence[int]) -> Expr:
+def element_count(array: Array, axes: Sequence[int]) -> Expr:
     return product(array.shape[axis] for axis in axes)
 
 
@@ -67,96 +67,84 @@ def _require_elements(graph: Graph, array: Array, axes: Sequence[int], name: str
 
 
 def reduce_ufunc(
-    graph: Graph, ufunc: np.ufunc, array: Value, axis: Value = 0, dtype: Value = None, out: None = None,
-    keepdims: Value = False,
+    graph: Graph, ufunc: np.ufunc, array: Value, axis: Value = 0, dtype: Value = None, out: Value = None,
+    keepdims: Value = False, initial: Value = ..., where: Value = True,
 ) -> Value:  # fmt: skip
-    name, source = ufunc.__name__, as_array(graph, array)
-    if name not in COMBINERS or out is not None or isinstance(axis, list) or (not source.shape and axis is not None):
+    name, source, start = ufunc.__name__, as_array(graph, array), as_scalar(initial)
+    if name not in COMBINERS or isinstance(axis, list) or (not source.shape and axis not in (None, ())):
         raise Refusal(f"{name}.reduce is not supported with these arguments")
+    if start is None and initial is not ...:
+        raise Refusal("`initial` must be a number")
     axes = as_axes(graph, axis, source.rank)
     asked = None if dtype is None else as_dtype(dtype, FLOAT64)
     with as_the_program_would():
         result = supported(ufunc.reduce(np.zeros(1, source.dtype), dtype=asked).dtype)
-    if ufunc.identity is None:
+    if ufunc.identity is None and start is None:
+        if where is not True:
+            raise Invalid(ValueError(f"{name} has no identity, so a `where` mask needs `initial`"))
         _require_elements(graph, source, axes, name)
-    combiner = combiner_for(name, result)
-    working = accumulator_dtype(result, _count(source, axes)) if name == "add" else result
-    [total] = _reduce_axes(
-        graph, source, axes, lambda item, _: (cast(cast(item, result), working),), combiner, keepdims
-    )
-    return graph.result(total) if working == result else elementwise(graph, lambda item: cast(item, result), total)
+    combiner, mask = combiner_for(name, result), as_mask(graph, where, source.shape)
+    working = accumulator_dtype(result, element_count(source, axes)) if name == "add" else result
+
+    def element(at: Sequence[Expr], _: Expr) -> tuple[Expr]:
+        return (select(mask(*at), cast(cast(source.at(*at), result), working), combiner.identity([working])[0]),)
+
+    [total] = _reduce_axes(graph, source, axes, element, combiner, keepdims)
+    if start is not None:
+        first = cast(convert(graph, start, result), working)
+        reduced = elementwise(graph, lambda item: cast(combiner.combine([first], [item])[0], result), total)
+    else:
+        reduced = (
+            graph.result(total) if working == result else elementwise(graph, lambda item: cast(item, result), total)
+        )
+    return into(graph, reduced, out)
 
 
 def _with_dtype(
-    ufunc: np.ufunc,
-    graph: Graph,
-    a: Value,
-    axis: Value = None,
-    dtype: Value = None,
-    out: None = None,
-    keepdims: Value = False,
+    ufunc: np.ufunc, graph: Graph, a: Value, axis: Value = None, dtype: Value = None, out: Value = None,
+    keepdims: Value = False, initial: Value = ..., where: Value = True,
+) -> Value:  # fmt: skip
+    return reduce_ufunc(graph, ufunc, a, axis, dtype, out, keepdims, initial, where)
+
+
+def reduce_extreme(
+    ufunc: np.ufunc, graph: Graph, a: Value, axis: Value = None, out: Value = None, keepdims: Value = False,
+    initial: Value = ..., where: Value = True,
+) -> Value:  # fmt: skip
+    return reduce_ufunc(graph, ufunc, a, axis, None, out, keepdims, initial, where)
+
+
+def _on_truth(
+    ufunc: np.ufunc, graph: Graph, a: Value, axis: Value = None, *, out: Value = None, keepdims: Value = False,
+    where: Value = True,
+) -> Value:  # fmt: skip
+    return reduce_ufunc(graph, ufunc, a, axis, None, out, keepdims, where=where)
+
+
+def _position(
+    name: str, graph: Graph, a: Value, axis: Value = None, out: Value = None, *, keepdims: Value = False
 ) -> Value:
-    return reduce_ufunc(graph, ufunc, a, axis, dtype, out, keepdims)
-
-
-def _plain(
-    ufunc: np.ufunc, graph: Graph, a: Value, axis: Value = None, out: None = None, keepdims: Value = False
-) -> Value:
-    return reduce_ufunc(graph, ufunc, a, axis, None, out, keepdims)
-
-
-def _position(name: str, graph: Graph, a: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
     array = as_array(graph, a)
+    if axis is not None and not array.shape:
+        raise Refusal(f"{name} is not supported along an axis of a scalar")
     axes = range(array.rank) if axis is None else [as_axis(graph, axis, array.rank)]
     _require_elements(graph, array, axes, name)
-    found = _reduce_axes(graph, array, axes, lambda item, position: (item, position), Combiner(name), keepdims)[1]
-    return graph.result(graph.define(found.shape, found.at))
+    _, found = _reduce_axes(graph, array, axes, lambda at, number: (array.at(*at), number), Combiner(name), keepdims)
+    return into(graph, graph.result(graph.define(found.shape, found.at)), out)
 
 
 for _name, _definition in {
     "sum": functools.partial(_with_dtype, np.add),
     "prod": functools.partial(_with_dtype, np.multiply),
-    "max": functools.partial(_plain, np.maximum),
-    "min": functools.partial(_plain, np.minimum),
-    "any": functools.partial(_plain, np.logical_or),
-    "all": functools.partial(_plain, np.logical_and),
+    "max": functools.partial(reduce_extreme, np.maximum),
+    "min": functools.partial(reduce_extreme, np.minimum),
+    "any": functools.partial(_on_truth, np.logical_or),
+    "all": functools.partial(_on_truth, np.logical_and),
     "argmax": functools.partial(_position, "argmax"),
     "argmin": functools.partial(_position, "argmin"),
 }.items():
     FUNCTIONS[getattr(np, _name)] = METHODS[Array, _name] = METHODS[Scalar, _name] = _definition
 FUNCTIONS[np.amax], FUNCTIONS[np.amin] = FUNCTIONS[np.max], FUNCTIONS[np.min]
-
-
-def _divided(graph: Graph, total: Value, count: Expr) -> Value:
-    """NumPy divides by a count in float64, whatever the dtype of the total."""
-    operand = as_array(graph, total)
-    return elementwise(graph, lambda item: cast(cast(item, FLOAT64) / cast(count, FLOAT64), operand.dtype), operand)
-
-
-@function(np.mean)
-@method("mean", Array, Scalar)
-def mean(graph: Graph, a: Value, axis: Value = None, dtype: Value = None, *, keepdims: Value = False) -> Value:
-    array = as_array(graph, a)
-    total = reduce_ufunc(graph, np.add, array, axis, as_dtype(dtype, as_float(array.dtype)), None, keepdims)
-    return _divided(graph, total, _count(array, as_axes(graph, axis, array.rank)))
-
-
-@function(np.var)
-@method("var", Array)
-def var(graph: Graph, a: Value, axis: Value = None, *, ddof: Value = 0, keepdims: Value = False) -> Value:
-    array, freedom = as_array(graph, a), as_operand(graph, ddof)
-    if isinstance(freedom, Array):
-        raise Refusal("ddof must be a number")
-    deviations = call_ufunc(graph, np.subtract, array, mean(graph, array, axis, keepdims=axis is not None))
-    total = reduce_ufunc(graph, np.add, call_ufunc(graph, np.square, deviations), axis, None, None, keepdims)
-    count = cast(_count(array, as_axes(graph, axis, array.rank)), FLOAT64)
-    return _divided(graph, total, apply("maximum", count - cast(freedom.expression, FLOAT64), 0))
-
-
-@function(np.std)
-@method("std", Array)
-def std(graph: Graph, a: Value, axis: Value = None, *, ddof: Value = 0, keepdims: Value = False) -> Value:
-    return call_ufunc(graph, np.sqrt, var(graph, a, axis, ddof=ddof, keepdims=keepdims))
 
 
 @function(np.linalg.norm)

@@ -13,12 +13,12 @@ from plait.graph.values import Array, Scalar, Value, as_scalar
 from plait.ir import index
 from plait.ir.combiner import ADD
 from plait.ir.expression import FLOAT64, INT64, ONE, ZERO, Expr, all_of, branch, cast, select
-from plait.library.arguments import as_array, as_axis, as_extent, as_integer, as_order, convert
+from plait.library.arguments import as_array, as_axis, as_extent, as_integer, as_order, convert, replaced
 from plait.library.broadcasting import stretch
 from plait.library.loops import Carried
 from plait.library.numbers import checked
 from plait.library.tables import function, method
-from plait.library.views import flattened, regroup, with_rank
+from plait.library.views import flat_unless_axis, flattened, regroup, with_rank
 
 # For an index of the result: where each piece of the axis stops, and the index that it reads. The last never stops.
 Pieces = Callable[[Expr], list[tuple[Expr, Expr]]]
@@ -36,7 +36,7 @@ def _piecewise(
     def element(*at: Expr) -> Expr:
         source, fastest = [choose(pieces(i), i, select) for pieces, i in zip(axes, at)], order[-1]
         pieces = axes[fastest](at[fastest])
-        loads = [(stop, array.at(*source[:fastest], i, *source[fastest + 1 :])) for stop, i in pieces]
+        loads = [(stop, array.at(*replaced(source, fastest, i))) for stop, i in pieces]
         return choose(loads, at[fastest], branch)
 
     return graph.define(shape, element if shape else array.at, order)
@@ -162,21 +162,15 @@ def tile(graph: Graph, A: Value, reps: Value) -> Array:
 @function(np.repeat)
 @method("repeat", Array)
 def repeat(graph: Graph, a: Value, repeats: Value, axis: Value = None) -> Array:
-    array = as_array(graph, a)
-    array, axis = (flattened(array), 0) if axis is None else (array, as_axis(graph, axis, max(array.rank, 1)))
-    array = with_rank(array, 1)
+    array, axis = flat_unless_axis(graph, a, axis)
     if as_scalar(repeats) is None:
         return _repeat_each(graph, array, as_array(graph, repeats), axis)
     count = _count(graph, repeats)
     total = as_extent(graph, checked(graph, "multiply", array.shape[axis], count))
     run = _divisor(graph, count)
     return graph.define(
-        _replaced(array.shape, axis, total), lambda *at: array.at(*_replaced(at, axis, index.divide(at[axis], run)[0]))
+        replaced(array.shape, axis, total), lambda *at: array.at(*replaced(at, axis, index.divide(at[axis], run)[0]))
     )
-
-
-def _replaced(items: Sequence[Expr], axis: int, item: Expr) -> list[Expr]:
-    return [*items[:axis], item, *items[axis + 1 :]]
 
 
 def _repeat_each(graph: Graph, array: Array, repeats: Array, axis: int) -> Array:
@@ -191,11 +185,11 @@ def _repeat_each(graph: Graph, array: Array, repeats: Array, axis: int) -> Array
     # A sum in float64 is exact wherever the result fits in memory, and cannot wrap where it does not.
     total = graph.let(graph.reduce((), counts.shape, lambda i: cast(count(i), FLOAT64), ADD).at())
     graph.check(total < LARGEST_EXTENT, None)
-    result = graph.empty(_replaced(array.shape, axis, graph.let(cast(total, INT64), extent=True)), array.dtype)
+    result = graph.empty(replaced(array.shape, axis, graph.let(cast(total, INT64), extent=True)), array.dtype)
     filled = Carried(graph, ZERO)
     with graph.loop(array.shape[axis]) as i:
         start, length = filled.get(), graph.let(count(i), extent=True)
-        run = result.view(_replaced(array.shape, axis, length), lambda *at: _replaced(at, axis, at[axis] + start))
-        graph.write(run, run.shape, lambda *at: array.at(*_replaced(at, axis, i)))
+        run = result.view(replaced(array.shape, axis, length), lambda *at: replaced(at, axis, at[axis] + start))
+        graph.write(run, run.shape, lambda *at: array.at(*replaced(at, axis, i)))
         filled.set(start + length)
     return result

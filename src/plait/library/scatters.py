@@ -128,7 +128,7 @@ def _equal_bins(graph: Graph, data: Array, count: Expr, given: Value) -> tuple[A
     first, last = widened(ends[0], -0.5), widened(ends[1], 0.5)
     dtype = as_float(result_dtype(first, last, data))
     edges = linspace(graph, first, last, python_number(count + 1), dtype=dtype)
-    graph.check_each([count], lambda i: ~(edges.at(i) >= edges.at(i + 1)), ValueError("Too many bins for data range."))
+    graph.check_each((count,), lambda i: ~(edges.at(i) >= edges.at(i + 1)), ValueError("Too many bins for data range."))
     span, values = call_ufunc(graph, np.subtract, last, first), asarray(graph, data, dtype)
     graph.check(apply("isfinite", span.expression), None)
     fractions = call_ufunc(graph, np.divide, call_ufunc(graph, np.subtract, values, first), span)
@@ -152,8 +152,8 @@ def _given_bins(graph: Graph, data: Array, edges: Array) -> tuple[Array, Array, 
     if not graph.decide(index.less(1, edges.size), "whether a histogram has bins"):
         raise Refusal("histogram is supported with at least two edges")
     count, dtype = edges.size - 1, result_dtype(data, edges)
-    graph.check_each([count], lambda i: ~(edges.at(i) > edges.at(i + 1)), ValueError("`bins` must increase"))
-    passed = searchsorted(graph, edges, data, "right")
+    graph.check_each((count,), lambda i: ~(edges.at(i) > edges.at(i + 1)), ValueError("`bins` must increase"))
+    passed: Array = searchsorted(graph, edges, data, "right")
 
     def inside(i: Expr) -> Expr:
         return ~sorts_before(cast(edges.at(count), dtype), cast(data.at(i), dtype)) & (passed.at(i) > 0)

@@ -8,25 +8,29 @@ from typing import Any
 import numpy as np
 
 from plait import elementary
-from plait.graph.builder import Graph
+from plait.graph.builder import Element, Graph
 from plait.graph.errors import Invalid, Refusal, as_the_program_would
 from plait.graph.values import Array, Scalar, Value, as_scalar, supported
+from plait.ir.buffer import Shape
 from plait.ir.expression import (
     BOOL,
     COMPARISONS,
     FLOAT64,
     INT64,
+    ONE,
     TRUE,
     UINT64,
     DType,
     Expr,
     apply,
+    branch,
     cast,
     constant,
     select,
 )
-from plait.library.arguments import as_array, as_dtype, convert
+from plait.library.arguments import as_array, as_dtype, convert, require_shape
 from plait.library.broadcasting import Operand, elementwise, stretch
+from plait.library.masks import nonzero
 from plait.library.tables import function, method
 
 _ON_TRUTH = {"logical_and": "bitwise_and", "logical_or": "bitwise_or", "logical_xor": "bitwise_xor"}
@@ -85,9 +89,11 @@ def call_ufunc(
         kinds = [_comparison_type(operand, other) for operand, other in (operands, operands[::-1])]
     elif name in _ON_TRUTH or all(isinstance(kind, type) for kind in kinds):
         kinds = [operand.dtype for operand in operands]
-    options: dict[str, Any] = {} if dtype is None else {"signature": (None,) * ufunc.nin + (as_dtype(dtype, BOOL),)}
+    options: dict[str, Any] = {"casting": casting}
+    if dtype is not None:
+        options["signature"] = (None,) * ufunc.nin + (as_dtype(dtype, BOOL),)
     with as_the_program_would():
-        resolved = ufunc.resolve_dtypes((*kinds, None if out is None else out.dtype), casting=casting, **options)  # type: ignore[call-overload]
+        resolved = ufunc.resolve_dtypes((*kinds, None if out is None else out.dtype), **options)
     dtypes = [BOOL if name in _ON_TRUTH else supported(each) for each in resolved]
     name = _ON_TRUTH.get(name, name)
     mixed = len(set(dtypes[:-1])) > 1
@@ -99,10 +105,34 @@ def call_ufunc(
 
     def operation(*elements: Expr) -> Expr:
         converted = map(cast, elements, dtypes)
+        if name == "power" and (isinstance(prepared[1], Expr) or prepared[1].size is ONE):
+            return _uniform_power(*converted)
         return _compare_across_signs(name, *converted) if mixed else cast(apply(name, *converted), dtypes[-1])
 
     result = elementwise(graph, operation, *prepared)
     return result if out is None else assign(graph, out, result, where)
+
+
+def _uniform_power(base: Expr, exponent: Expr) -> Expr:
+    """NumPy has exact, cheap loops for a few exponents, whenever all elements share one."""
+    result = apply("power", base, exponent)
+    if base.dtype.kind != "f":
+        shortcuts: dict[float, Expr] = {2: apply("square", base)}
+    else:
+        shortcuts = {0: constant(1, base.dtype), 1: base, -1: 1 / base, 0.5: apply("sqrt", base), 2: base * base}
+    for value, shortcut in shortcuts.items():
+        result = branch(apply("equal", exponent, value), shortcut, result)
+    return result
+
+
+def scalar_power(graph: Graph, base: Scalar, exponent: Scalar) -> Value:
+    """The operator on NumPy scalars is C's `pow`, which differs from a square root at -0.0 and -inf."""
+    result = call_ufunc(graph, np.power, base, exponent)
+    if result.dtype.kind != "f":
+        return result
+    x, y = (cast(operand.expression, result.dtype) for operand in (base, exponent))
+    differs = apply("equal", y, 0.5) & (apply("equal", x, 0) | apply("isinf", x))
+    return graph.scalar(select(differs, apply("absolute", x), result.expression))
 
 
 def _comparison_type(operand: Array | Scalar, other: Array | Scalar) -> Any:
@@ -125,20 +155,39 @@ def assign(graph: Graph, target: Array, value: Value, where: Value = True) -> Ar
     if isinstance(value, Scalar) and where is True:
         graph.write(target, target.shape, lambda *_: cast(value.expression, target.dtype))
         return target
-    source = stretch(graph, as_array(graph, value), target.shape)
-    mask = None if where is True else stretch(graph, as_array(graph, where), target.shape)
-    if mask is not None and mask.dtype != BOOL:
-        raise Invalid(TypeError("the mask in `where` must be of dtype bool"))
-    graph.write(
-        target, target.shape, lambda *at: cast(source.at(*at), target.dtype),
-        where=lambda *at: TRUE if mask is None else mask.at(*at),
-    )  # fmt: skip
+    source, mask = stretch(graph, as_array(graph, value), target.shape), as_mask(graph, where, target.shape)
+    graph.write(target, target.shape, lambda *at: cast(source.at(*at), target.dtype), where=mask)
     return target
 
 
+def as_mask(graph: Graph, where: Value, shape: Shape) -> Element:
+    """The option `where`, broadcast to a shape. Only what is not an array yet is converted to bool."""
+    if where is True:
+        return lambda *_: TRUE
+    mask = as_array(graph, where, BOOL)
+    if mask.dtype != BOOL:
+        raise Invalid(TypeError("the mask in `where` must be of dtype bool"))
+    return stretch(graph, mask, shape).at
+
+
+def into(graph: Graph, result: Value, out: Value) -> Value:
+    """The option `out` of a function that is not a ufunc. Another dtype would change the one that NumPy works in."""
+    if out is None:
+        return result
+    array = as_array(graph, result)
+    if not isinstance(out, Array) or out.dtype != array.dtype:
+        raise Refusal("`out` must be an array with the dtype of the result")
+    require_shape(graph, out.shape, array.shape, "the output has the wrong shape")
+    return assign(graph, out, array)
+
+
 @function(np.where)
-def where(graph: Graph, condition: Value, x: Value, y: Value, /) -> Array:
-    operands = [as_operand(graph, value) for value in (condition, x, y)]
+def where(graph: Graph, condition: Value, /, *choices: Value) -> Value:
+    if not choices:
+        return nonzero(graph, condition)
+    if len(choices) != 2:
+        raise Refusal("where takes either two choices or none")
+    operands = [as_operand(graph, value) for value in (condition, *choices)]
     dtype = result_dtype(*operands[1:])
     parts = [operand if isinstance(operand, Array) else operand.expression for operand in operands]
     chosen = elementwise(graph, lambda mask, a, b: select(cast(mask, BOOL), cast(a, dtype), cast(b, dtype)), *parts)
@@ -179,18 +228,23 @@ def _within(name: str, limit: Array | Scalar, dtype: DType) -> Array | Scalar:
 
 @function(np.round, np.around)
 @method("round", Array, Scalar)
-def round_(graph: Graph, a: Value, decimals: Value = 0) -> Value:
+def round_(graph: Graph, a: Value, decimals: Value = 0, out: Value = None) -> Value:
     array, places = as_array(graph, a), graph.static(decimals, "the number of decimals")
-    if type(places) is not int or abs(places) > 22 or array.dtype.kind != "f":
-        raise Refusal("round is supported on floats, to at most 22 decimals")
-    scale = constant(10.0 ** abs(places), array.dtype)
+    if type(places) is not int or abs(places) > 22 or array.dtype == BOOL:
+        raise Refusal("round is supported on numbers, to at most 22 decimals")
+    scale = constant(10.0 ** abs(places), as_float(array.dtype))
+    if array.dtype.kind != "f" and places >= 0:
+        sample = np.zeros(1, array.dtype)
+        same = sample.round() is sample and isinstance(a, Array)  # older NumPy does not copy
+        return into(graph, array if same else elementwise(graph, lambda element: element, array), out)
 
     def operation(element: Expr) -> Expr:
         if not places:
             return apply("rint", element)
         return apply("rint", element * scale) / scale if places > 0 else apply("rint", element / scale) * scale
 
-    return elementwise(graph, operation, array)
+    rounded = elementwise(graph, lambda element: cast(operation(cast(element, scale.dtype)), array.dtype), array)
+    return into(graph, rounded, out)
 
 
 def as_float(dtype: DType) -> DType:

@@ -278,6 +278,12 @@ def flattened(array: Array) -> Array:
     return array if array.rank == 1 else regroup(array, [array.size])
 
 
+def flat_unless_axis(graph: Graph, a: Value, axis: Value) -> tuple[Array, int]:
+    """The operand and the axis of a function for which `axis=None` means the flattened array."""
+    array = with_rank(as_array(graph, a), 1)
+    return (flattened(array), 0) if axis is None else (array, as_axis(graph, axis, array.rank))
+
+
 def _reshapes_in_place(graph: Graph, array: Array, extents: Sequence[Expr]) -> bool:
     """NumPy's rule: wherever memory is not evenly spaced across two axes, the new shape must have a cut too."""
     purpose = "whether a reshape copies"

@@ -1,0 +1,198 @@
+"""Statistics built from reductions, including those that skip NaN. None of them warns about an empty slice."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+import numpy as np
+
+from plait.graph.builder import Graph
+from plait.graph.errors import Invalid, Refusal
+from plait.graph.values import Array, Scalar, Value, as_scalar
+from plait.ir import index
+from plait.ir.expression import BOOL, FLOAT64, INT64, Expr, all_of, apply, cast, product, select
+from plait.library.arguments import as_array, as_axes, as_dtype, as_flag, require_shape
+from plait.library.broadcasting import elementwise, stretch
+from plait.library.creation import asarray
+from plait.library.protocols import invoke
+from plait.library.reductions import element_count, reduce_extreme, reduce_ufunc
+from plait.library.scans import cumulative
+from plait.library.tables import FUNCTIONS, Definition, function, function_named, method
+from plait.library.ufuncs import as_float, call_ufunc, into
+from plait.library.views import along_axis, drop_axes, with_rank
+
+_COUNTS_IN_PYTHON_INTS = np.lib.NumpyVersion(np.__version__) < "2.3.0"
+
+
+def _counted(graph: Graph, array: Array, axis: Value, keepdims: Value, where: Value) -> Array | Expr:
+    if where is True:
+        return element_count(array, as_axes(graph, axis, array.rank))
+    mask = stretch(graph, as_array(graph, where), array.shape)
+    return as_array(graph, reduce_ufunc(graph, np.add, mask, axis, keepdims=keepdims))
+
+
+def _divided(graph: Graph, total: Value, count: Array | Expr, spent: Expr | None = None, least: float = 0) -> Value:
+    """NumPy divides by a count in float64, whatever the dtype of the total. With no degree of freedom left after
+    those `spent`, it divides by `least`.
+    """
+
+    def quotient(item: Expr, number: Expr) -> Expr:
+        number = cast(number, FLOAT64)
+        if spent is not None:
+            number = select(number <= spent, least, number - spent)
+        return cast(cast(item, FLOAT64) / number, item.dtype)
+
+    return elementwise(graph, quotient, as_array(graph, total), count)
+
+
+@function(np.mean)
+@method("mean", Array, Scalar)
+def mean(
+    graph: Graph, a: Value, axis: Value = None, dtype: Value = None, out: Value = None, keepdims: Value = False, *,
+    where: Value = True,
+) -> Value:  # fmt: skip
+    array = as_array(graph, a)
+    wanted = as_dtype(dtype, as_float(array.dtype))
+    total = reduce_ufunc(graph, np.add, array, axis, wanted, keepdims=keepdims, where=where)
+    return into(graph, _divided(graph, total, _counted(graph, array, axis, keepdims, where)), out)
+
+
+def _spread(
+    root: bool, skips_nan: bool, graph: Graph, a: Value, axis: Value = None, dtype: Value = None, out: Value = None,
+    ddof: Value = 0, keepdims: Value = False, *, where: Value = True,
+) -> Value:  # fmt: skip
+    """The variance, or its `root`."""
+    array, spent = as_array(graph, a), as_scalar(ddof)
+    if spent is None or as_dtype(dtype, FLOAT64).kind != "f":
+        raise Refusal("a variance is supported in floats, with a number as ddof")
+    skips_nan = skips_nan and array.dtype.kind == "f"
+    if skips_nan:
+        where = _numbers_in(graph, array, where)
+    center = mean(graph, array, axis, dtype, keepdims=axis is not None, where=where)
+    deviations = call_ufunc(graph, np.subtract, array, center)
+    if skips_nan:  # NumPy works in place, and so in the array's dtype
+        deviations = elementwise(graph, lambda item: cast(item, array.dtype), as_array(graph, deviations))
+    squares = call_ufunc(graph, np.square, deviations)
+    total = reduce_ufunc(graph, np.add, squares, axis, dtype, keepdims=keepdims, where=where)
+    count = _counted(graph, array, axis, keepdims, where)
+    result = _divided(graph, total, count, cast(spent.expression, FLOAT64), math.nan if skips_nan else 0)
+    return into(graph, call_ufunc(graph, np.sqrt, result) if root else result, out)
+
+
+method("var", Array, Scalar)(function(np.var)(functools.partial(_spread, False, False)))
+method("std", Array, Scalar)(function(np.std)(functools.partial(_spread, True, False)))
+FUNCTIONS[np.nanvar], FUNCTIONS[np.nanstd] = (functools.partial(_spread, root, True) for root in (False, True))
+
+
+def _numbers_in(graph: Graph, array: Array, where: Value) -> Value:
+    """The mask `where`, less the places of NaN."""
+    numbers = elementwise(graph, lambda item: ~apply("isnan", item), array)
+    if where is True:
+        return numbers
+    return call_ufunc(graph, np.bitwise_and, numbers, stretch(graph, as_array(graph, where), array.shape))
+
+
+@function(np.nanmean)
+def nanmean(
+    graph: Graph, a: Value, axis: Value = None, dtype: Value = None, out: Value = None, keepdims: Value = False, *,
+    where: Value = True,
+) -> Value:  # fmt: skip
+    array = as_array(graph, a)
+    if array.dtype.kind == "f":
+        if as_dtype(dtype, FLOAT64).kind != "f":
+            raise Invalid(TypeError("If a is inexact, then dtype must be inexact"))
+        where = _numbers_in(graph, array, where)
+    return mean(graph, array, axis, dtype, out, keepdims, where=where)
+
+
+def _nan_as(neutral: int, definition: Definition, graph: Graph, a: Value, *args: Value, **options: Value) -> Value:
+    array = elementwise(graph, lambda item: select(apply("isnan", item), neutral, item), as_array(graph, a))
+    return invoke(graph, definition, (array, *args), options, "a reduction that skips NaN")
+
+
+FUNCTIONS[np.nansum] = functools.partial(_nan_as, 0, FUNCTIONS[np.sum])
+FUNCTIONS[np.nanprod] = functools.partial(_nan_as, 1, FUNCTIONS[np.prod])
+FUNCTIONS[np.nancumsum] = functools.partial(_nan_as, 0, functools.partial(cumulative, np.add))
+FUNCTIONS[np.nanmax] = functools.partial(reduce_extreme, np.fmax)
+FUNCTIONS[np.nanmin] = functools.partial(reduce_extreme, np.fmin)
+
+
+@function(np.count_nonzero)
+def count_nonzero(graph: Graph, a: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
+    mask = elementwise(graph, lambda item: cast(item, BOOL), as_array(graph, a))
+    count = reduce_ufunc(graph, np.add, mask, axis, INT64, keepdims=keepdims)
+    plain = axis is None and not as_flag(graph, keepdims) and _COUNTS_IN_PYTHON_INTS
+    return graph.number(count.expression) if plain else count
+
+
+@function(np.ptp)
+def ptp(graph: Graph, a: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
+    ends = (reduce_ufunc(graph, ufunc, a, axis, keepdims=keepdims) for ufunc in (np.maximum, np.minimum))
+    return call_ufunc(graph, np.subtract, *ends)
+
+
+@function(np.average)
+def average(graph: Graph, a: Value, axis: Value = None, weights: Value = None, *, keepdims: Value = False) -> Value:
+    array = as_array(graph, a)
+    axes = as_axes(graph, axis, array.rank)
+    if weights is None:
+        results = product(extent for number, extent in enumerate(array.shape) if number not in axes)
+        graph.check(index.less(0, results), ZeroDivisionError("division by zero"))
+        return mean(graph, array, None if axis is None else axes, keepdims=keepdims)
+    amounts = as_array(graph, weights)
+    if amounts.rank == array.rank and (axis is None or len(axes) < array.rank):
+        mismatch = TypeError if axis is None else ValueError
+        graph.check(all_of(map(index.equal, amounts.shape, array.shape)), mismatch("the weights have the wrong shape"))
+    elif axis is not None and len(axes) == 1:
+        require_shape(graph, amounts.shape, [array.shape[axes[0]]], "the weights have the wrong shape")
+        amounts = along_axis(amounts, axes[0], array.rank)
+    else:
+        raise Refusal("average is supported with a weight for each element, or for each index of one axis")
+    dtype = np.result_type(as_float(array.dtype), amounts.dtype)
+    scale = as_array(graph, reduce_ufunc(graph, np.add, amounts, axes, dtype, keepdims=keepdims))
+    graph.check_each(scale.shape, lambda *at: cast(scale.at(*at), BOOL), ZeroDivisionError("Weights sum to zero"))
+    weighted = call_ufunc(graph, np.multiply, array, amounts, dtype=dtype)
+    return call_ufunc(graph, np.divide, reduce_ufunc(graph, np.add, weighted, axes, keepdims=keepdims), scale)
+
+
+def _over(graph: Graph, ufunc: np.ufunc, x: Value, axis: Value) -> Value:
+    """A reduction that broadcasts against its operand."""
+    return reduce_ufunc(graph, ufunc, x, axis, keepdims=axis is not None)
+
+
+@function_named("scipy.special.softmax")
+def softmax(graph: Graph, x: Value, axis: Value = None) -> Value:
+    array = as_array(graph, x)
+    powers = call_ufunc(graph, np.exp, call_ufunc(graph, np.subtract, array, _over(graph, np.maximum, array, axis)))
+    return call_ufunc(graph, np.divide, powers, _over(graph, np.add, powers, axis))
+
+
+@function_named("scipy.special.log_softmax")
+def log_softmax(graph: Graph, x: Value, axis: Value = None) -> Value:
+    array = as_array(graph, x)
+    top = as_array(graph, _over(graph, np.maximum, array, axis))
+    shift = elementwise(graph, lambda item: select(apply("isfinite", item), item, 0), top)
+    shifted = call_ufunc(graph, np.subtract, array, shift)
+    total = _over(graph, np.add, call_ufunc(graph, np.exp, shifted), axis)
+    return call_ufunc(graph, np.subtract, shifted, call_ufunc(graph, np.log, total))
+
+
+@function_named("scipy.special.logsumexp")
+def logsumexp(graph: Graph, a: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
+    """The largest terms are counted apart from the sum of the others, which `log1p` then keeps however small it is."""
+    given = with_rank(as_array(graph, a), 1)
+    array = asarray(graph, given, as_float(given.dtype))
+    if not graph.decide(index.less(0, array.size), "whether logsumexp has terms"):
+        raise Refusal("logsumexp is not supported on an empty array")
+    axes = as_axes(graph, axis, array.rank)
+    top = _over(graph, np.maximum, array, axes)
+    others = elementwise(graph, lambda item, high: select(item < high, apply("exp", item - high), 0), array, top)
+    rest, ties = (_over(graph, np.add, each, axes) for each in (others, call_ufunc(graph, np.equal, array, top)))
+
+    def combined(high: Expr, total: Expr, count: Expr) -> Expr:
+        count = cast(count, high.dtype)
+        return select(apply("isfinite", high), apply("log1p", total / count) + apply("log", count) + high, high)
+
+    result = elementwise(graph, combined, top, rest, ties)
+    return result if as_flag(graph, keepdims) else graph.result(drop_axes(result, axes))
