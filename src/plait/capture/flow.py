@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
-from plait.capture.merging import Moves, Place, home_for
+from plait.capture.merging import Moves, Place, alternatives, by_tag, held_as, home_for, number_dtype
 from plait.capture.objects import Either
 from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal
 from plait.graph.values import Scalar, Value, as_scalar
 from plait.ir import index
 from plait.ir import statement as ir
-from plait.ir.expression import Expr, Variable, cast, select, serials
+from plait.ir.expression import DType, Expr, Variable, cast, constant, select, serials
 from plait.ir.rewrite import substitute
 
 State = dict[str, Value]
@@ -121,8 +121,12 @@ class Flow:
                 paths.append((body, run()))
         self.graph.location = location
         if len(paths) == 2:
-            chosen = None if statement.then or statement.otherwise else _select_states(condition, *paths)
-            return self._merge(scope, paths, statement) if chosen is None else self._named(chosen)
+            chosen = (
+                None if statement.then or statement.otherwise else _select_states(condition, paths[0][1], paths[1][1])
+            )
+            if chosen is None:
+                return self._merge(scope, paths, statement)
+            return {name: value if value is paths[0][1][name] else self._named(value) for name, value in chosen.items()}
         if not paths:
             self.graph.emit(statement)
             raise Terminated
@@ -133,11 +137,17 @@ class Flow:
         self.graph.body += body
         return state
 
-    def _named(self, state: State) -> State:
-        return {
-            name: Scalar(self.graph.let(value.expression), value.python) if isinstance(value, Scalar) else value
-            for name, value in state.items()
-        }
+    def _named(self, value: Value) -> Value:
+        """Keeps chains of selections shallow."""
+        if isinstance(value, Either):
+            held = {
+                each.expression: self.graph.let(each.expression)
+                for each in value.alternatives
+                if isinstance(each, Scalar)
+            }
+            options = (Scalar(held[o.expression], o.python) if isinstance(o, Scalar) else o for o in value.alternatives)
+            return Either(self.graph.let(value.tag), tuple(options))
+        return Scalar(self.graph.let(value.expression), value.python) if isinstance(value, Scalar) else value
 
     def choose(self, condition: Expr, then: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
         name = self.graph.label
@@ -191,18 +201,35 @@ class Flow:
         raise Refusal(f"the type of {misfits[0]} keeps changing in a loop")
 
 
-def _select_states(condition: Expr, first: tuple[ir.Body, State], second: tuple[ir.Body, State]) -> State | None:
-    """Where two paths did nothing and differ only in scalars of one type, no branch is needed."""
-    state = {}
-    for name, value in first[1].items():
-        other = second[1][name]
-        if value is not other:
-            pair = [as_scalar(each) if isinstance(each, Scalar | int | float) else None for each in (value, other)]
-            if pair[0] is None or pair[1] is None or pair[0].type is not pair[1].type:
-                return None
-            value = Scalar(select(condition, pair[0].expression, pair[1].expression), pair[0].python)
-        state[name] = value
-    return state
+def _select_numbers(condition: Expr, first: Value, second: Value) -> Value:
+    scalars = [as_scalar(option) for value in (first, second) for option in alternatives(value)]
+    by_type = {scalar.type: scalar for scalar in scalars if scalar is not None}
+    options = []
+    for scalar in by_type.values():
+        sides = [held_as(value, scalar.dtype) for value in (first, second) if scalar.dtype in _dtypes(value)]
+        options.append(Scalar(select(condition, sides[0], sides[-1]), scalar.python))
+    if len(options) == 1:
+        return options[0]
+
+    def tag(value: Value) -> Expr:
+        types = (getattr(option, "type", type(option)) for option in alternatives(value))
+        return by_tag(value, {position: constant(list(by_type).index(kind)) for position, kind in enumerate(types)})
+
+    return Either(select(condition, tag(first), tag(second)), tuple(options))
+
+
+def _dtypes(value: Value) -> list[DType]:
+    return [dtype for dtype in map(number_dtype, alternatives(value)) if dtype is not None]
+
+
+def _select_states(condition: Expr, first: State, second: State) -> State | None:
+    """Where two paths did nothing and differ only in numbers, no branch is needed."""
+    differing = [name for name in first if first[name] is not second[name]]
+    if any(
+        len(_dtypes(state[name])) < len(alternatives(state[name])) for name in differing for state in (first, second)
+    ):
+        return None
+    return first | {name: _select_numbers(condition, first[name], second[name]) for name in differing}
 
 
 def _without_tag(result: Value, either: Either) -> Value:

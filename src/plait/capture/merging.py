@@ -169,42 +169,73 @@ class Reference(Home):
 
 
 class Tagged(Home):
-    """One home for each type that may arrive, and a tag that says which is in use."""
+    """One home for each type that may arrive, and a tag that says which is in use.
+
+    Numbers of one dtype, such as a float and a `np.float64`, share a cell. Most operations then come out the same
+    for both, and nothing reads the tag.
+    """
 
     def __init__(self, place: Place, groups: dict[Hashable, list[Value]]) -> None:
         self.tag = Cell(Place(place.graph, place.scope, f"{place.label}_type"), INT64, None)
         self.signatures = list(groups)
-        self.homes = [home_for(place, values) for values in groups.values()]
+        dtypes = [number_dtype(values[0]) for values in groups.values()]
+        self.shared = {
+            dtype: Cell(place, dtype, None)
+            for dtype in dict.fromkeys(dtypes)
+            if dtype is not None and dtypes.count(dtype) > 1
+        }
+        self.homes = [
+            self.shared[dtype] if dtype is not None and dtype in self.shared else home_for(place, values)
+            for dtype, values in zip(dtypes, groups.values())
+        ]
 
     def accept(self, value: Value, moves: Moves) -> bool:
-        options = _alternatives(value)
+        options = alternatives(value)
         if any(_signature(option) not in self.signatures for option in options):
             return False
         numbers = [self.signatures.index(_signature(option)) for option in options]
-        tag = constant(numbers[-1])
-        for position, number in enumerate(numbers[:-1]):
-            tag = select(index.equal(value.tag, position), number, tag)
-        moves.stores[self.tag.buffer] = tag
+        moves.stores[self.tag.buffer] = by_tag(value, dict(enumerate(map(constant, numbers))))
         for home in self.homes:
             if isinstance(home, Cell):
-                moves.stores[home.buffer] = self._filler(value, home.buffer.dtype)
-        return all(self.homes[number].accept(option, moves) for number, option in zip(numbers, options))
-
-    @staticmethod
-    def _filler(value: Value, dtype: DType) -> Expr:
-        filler = constant(0, dtype)
-        for position, option in enumerate(_alternatives(value)):
-            if type(option) in PYTHON_DTYPES and abs(option) < 2**63:
-                number = cast(constant(option, PYTHON_DTYPES[type(option)]), dtype)
-                filler = select(index.equal(value.tag, position), number, filler) if option is not value else number
-        return filler
+                moves.stores[home.buffer] = held_as(value, home.buffer.dtype)
+        homes = (self.homes[number] for number in numbers)
+        return all(isinstance(home, Cell) or home.accept(option, moves) for home, option in zip(homes, options))
 
     def read(self) -> Value:
-        return Either(self.tag.read(), tuple(home.read() for home in self.homes))
+        held = {cell: cell.read() for cell in self.shared.values()}
+        options = [
+            Scalar(held[home], signature in PYTHON_DTYPES) if isinstance(home, Cell) and home in held else home.read()
+            for home, signature in zip(self.homes, self.signatures)
+        ]
+        return Either(self.tag.read(), tuple(options))
 
 
-def _alternatives(value: Value) -> tuple[Value, ...]:
+def alternatives(value: Value) -> tuple[Value, ...]:
     return value.alternatives if isinstance(value, Either) else (value,)
+
+
+def number_dtype(value: Value) -> DType | None:
+    if isinstance(value, Scalar):
+        return value.dtype
+    return PYTHON_DTYPES.get(type(value)) if type(value) is not int or abs(value) < 2**63 else None
+
+
+def by_tag(value: Value, choices: dict[int, Expr]) -> Expr:
+    """The choice for the alternative in use. It does not matter what it is for an alternative with none."""
+    *others, (_, result) = choices.items()
+    for position, choice in others:
+        result = select(index.equal(value.tag, position), choice, result)
+    return result
+
+
+def held_as(value: Value, dtype: DType) -> Expr:
+    """What a cell of this dtype holds for a value: its number of that dtype, or one known at compile time."""
+    choices = {}
+    for position, option in enumerate(alternatives(value)):
+        scalar = None if number_dtype(option) is None else as_scalar(option)
+        if scalar is not None and (scalar.dtype == dtype or scalar is not option):
+            choices[position] = cast(scalar.expression, dtype)
+    return by_tag(value, choices) if choices else constant(0, dtype)
 
 
 def _signature(value: Value) -> Hashable:
@@ -223,7 +254,7 @@ def home_for(place: Place, values: Sequence[Value]) -> Home:
     if all(_is_same(value, first) for value in values) and place.is_visible(first):
         return Unchanged(first)
     groups: dict[Hashable, list[Value]] = {}
-    for option in (option for value in values for option in _alternatives(value)):
+    for option in (option for value in values for option in alternatives(value)):
         groups.setdefault(_signature(option), []).append(option)
     if len(groups) > 1:
         return Tagged(place, groups)

@@ -48,6 +48,13 @@ class Lanes:
             f"{text}<{len(items)} x i32> <{', '.join(items)}>", first, second or first, is_vector=True
         )
 
+    def concatenate(self, parts: list[Operand], element: str, length: int) -> Operand:
+        """Joins a power of two of vectors."""
+        while len(parts) > 1:
+            parts = [self.shuffle(a, element, length, range(2 * length), b) for a, b in zip(parts[::2], parts[1::2])]
+            length *= 2
+        return parts[0]
+
     def extract(self, vector: Operand, element: str, lane: Operand | int) -> Operand:
         lane = Operand(str(lane)) if isinstance(lane, int) else lane
         if not vector.is_vector:

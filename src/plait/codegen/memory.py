@@ -20,7 +20,14 @@ from plait.ir.expression import BOOL, INT64, ZERO, DType, Expr, terms
 from plait.runtime import Target
 from plait.schedule.vectors import WIDEST_INTERLEAVING
 
+_SHUFFLED = 3  # up to this period, whole vectors are cheaper to take apart than runs are to transpose
 _BYTE = np.dtype(np.uint8)
+
+
+def _zipped(count: int, width: int, half: int) -> list[int]:
+    return [
+        group + half * width // 2 + k // 2 + k % 2 * count for group in range(0, count, width) for k in range(width)
+    ]
 
 
 def _in_memory(dtype: DType) -> DType:
@@ -104,7 +111,7 @@ class Memory:
         """Notes the loads that the code to come is sure to make, so that interleaved ones can share vectors."""
         self.neighbours.clear()
         for load in loads:
-            if load.args and len(load.buffers) == 1 and load.value in self.places:
+            if load.args and load.value in self.places:
                 address = self.address(load.value, load.args)
                 self.neighbours[address.buffer, address.base].add(address.shift)
 
@@ -175,6 +182,12 @@ class Memory:
             return self._read(self._start(address), dtype, 1)
         if period == 1 and (lanes.mask is None or address.buffer in lanes.varying):
             return self._read(self._start(address), dtype, count)
+        if (
+            lanes.mask is None
+            and not 0 < abs(period) <= _SHUFFLED
+            and (column := self._load_transposed(address, dtype))
+        ):
+            return column
         if period and lanes.mask is None:
             return self._load_interleaved(address, dtype)
         if period == 1 and lanes.mask is not None and self._has_masked_form(dtype):
@@ -196,6 +209,38 @@ class Memory:
             item = self._read(self._in_lane(address, Operand(str(number)), stand_in=True), dtype, 1)
             vector = writer.here(f"insertelement {kind} {vector}, {element} {item.text}, i32 {number}")
         return Operand(vector, True, writer.depth)
+
+    def _load_transposed(self, address: Address, dtype: DType) -> Operand | None:
+        """Where each lane needs a run of neighbouring elements, loads 16 bytes a lane and transposes them."""
+        lanes, size, element = self.lanes, dtype.itemsize, llvm_type(dtype)
+        shifts, width, count = self.neighbours[address.buffer, address.base], 16 // size, lanes.count
+        if size < 4 or address.shift not in shifts or count < width:
+            return None
+        start = address.shift
+        while start - size in shifts:
+            start -= size
+        start += (address.shift - start) // 16 * 16
+        length = next((k for k in range(width) if start + k * size not in shifts), width)
+        if length < 2:
+            return None
+
+        def run_in(lane: int) -> Operand:
+            key = ("run", address.buffer, address.base, start, length, lane)
+            run = self.recall(key, [address.buffer]) or self.remember(
+                key, self._read(self._in_lane(address._replace(shift=start), Operand(str(lane))), dtype, length)
+            )
+            return lanes.shuffle(run, element, length, [k if k < length else -1 for k in range(width)])
+
+        rows = [
+            lanes.concatenate([run_in(lane) for lane in range(k, count, width)], element, width) for k in range(width)
+        ]
+        for _ in range(width.bit_length() - 1):  # each round zips rows half a set apart, within every 16 bytes
+            rows = [
+                lanes.shuffle(rows[k], element, count, _zipped(count, width, half), rows[k + width // 2])
+                for k in range(width // 2)
+                for half in (0, 1)
+            ]
+        return rows[(address.shift - start) // size]
 
     def _load_interleaved(self, address: Address, dtype: DType) -> Operand:
         """Loads from the lowest to the highest element that is needed, and nothing beyond."""
@@ -280,11 +325,8 @@ class Memory:
         """Stores one whole period of elements for each lane."""
         lanes, count = self.lanes, self.lanes.count
         converted = [self.as_stored(value, address.buffer.dtype, is_vector=True) for value in values]
-        parts, dtype, length = [value for value, _ in converted], converted[0][1], count
-        element = llvm_type(dtype)
-        while len(parts) > 2:
-            pairs = [(parts[k], parts[k + 1] if k + 1 < len(parts) else None) for k in range(0, len(parts), 2)]
-            parts = [lanes.shuffle(first, element, length, range(2 * length), second) for first, second in pairs]
-            length *= 2
+        parts, dtype = [value for value, _ in converted], converted[0][1]
+        element, padded = llvm_type(dtype), 1 << (len(parts) - 1).bit_length()
+        whole = lanes.concatenate(parts + [Operand("poison", True)] * (padded - len(parts)), element, count)
         picks = [part * count + lane for lane in range(count) for part in range(len(values))]
-        self._write(self._start(address), lanes.shuffle(parts[0], element, length, picks, parts[1]), dtype, len(picks))
+        self._write(self._start(address), lanes.shuffle(whole, element, padded * count, picks), dtype, len(picks))

@@ -265,12 +265,18 @@ class _Function(Statements):
         kernel.body(loop.body)
         name = f"@kernel{len(self.module.functions)}"
         self.module.functions.append(
-            kernel.finish(f"define internal i32 {name}(ptr %context, i64 %chunk, ptr %call) nounwind")
+            kernel.finish(f"define internal i32 {name}(ptr %context, i64 %chunk, ptr %call) noinline nounwind")
         )
         assert loop.work is not None
         self._release_gil_for(loop.work)
-        arguments = f"ptr {name}, ptr {self._pack(words)}, i64 {self.expressions.text(loop.stop)}, ptr %call"
-        status = writer.here(f"call i32 @plait_parallel({arguments})")
-        writer.line(f"store i32 {status}, ptr {self.status}")
+        context, chunks = self._pack(words), self.expressions.text(loop.stop)
+        alone, shared = (
+            f"{name}(ptr {context}, i64 0, ptr %call)",
+            f"@plait_parallel(ptr {name}, ptr {context}, i64 {chunks}, ptr %call)",
+        )
+        for test, call in (("eq", alone), ("ne", shared)):
+            with writer.when(writer.here(f"icmp {test} i64 {chunks}, 1")):
+                writer.line(f"store i32 {writer.here(f'call i32 {call}')}, ptr {self.status}")
+        status = writer.here(f"load i32, ptr {self.status}")
         writer.jump_if(writer.here(f"icmp ne i32 {status}, 0"), "leave", rare=True)
         self.memory.forget(self.aliases.of_all(ir.buffers_written(loop.body)))

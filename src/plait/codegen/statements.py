@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -228,6 +229,13 @@ class Statements:
         expressions.bind(loop.variable, self.writer.pure(f"add {kind} {start.text}, {lanes.steps('i64')}", start))
         if not loop.generated and any(isinstance(each, ir.For) for each in ir.every_statement(loop.body)):
             self._poll(loop)
-        bound = {each.variable for each in ir.every_statement(loop.body) if isinstance(each, ir.Let | ir.For)}
-        self.memory.expect(load for load in _certain_loads(loop.body) if bound.isdisjoint(load.variables))
+        for each in ir.every_statement(loop.body):  # addresses are compared before these are evaluated
+            if isinstance(each, ir.Declare) or (isinstance(each, ir.Let) and lanes.varies(each.value)):
+                lanes.varying.add(each.buffer if isinstance(each, ir.Declare) else each.variable)
+        writes = Counter(buffer for each in ir.every_statement(loop.body) for buffer in each.written())
+        changing = self.aliases.of_all(buffer for buffer, count in writes.items() if count > (buffer in lanes.varying))
+        steady = (
+            load for load in _certain_loads(loop.body) if all(changing.isdisjoint(at.buffers) for at in load.args)
+        )
+        self.memory.expect(steady)
         self.body(loop.body)

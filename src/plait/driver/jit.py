@@ -72,7 +72,7 @@ def _wrap(function: types.FunctionType, strict: bool) -> Callable[..., Any]:
         if current_errstate() is quiet_errstate[0]:
             values = args if len(args) == arity and not options else regions.bind(function, args, options)
             for variant in variants:
-                result = variant(function, *values)
+                result = variant(function, values)
                 if type(result) is not object:
                     return result
                 if result is not MISS:

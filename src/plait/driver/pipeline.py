@@ -17,8 +17,9 @@ from plait.ir.statement import Program
 from plait.runtime import Target
 from plait.schedule.dependence import find_independent_loops
 from plait.schedule.domains import pack_operands, split_axes
-from plait.schedule.loops import merge_contiguous_loops, tile_contractions
+from plait.schedule.loops import merge_contiguous_loops, tile_contractions, tile_transposes
 from plait.schedule.nesting import build_loop_nests
+from plait.schedule.recurrences import carry_in_registers
 from plait.schedule.scalarize import scalarize
 from plait.schedule.streams import prefetch_next_rows, sum_in_blocks
 from plait.schedule.threads import divide_among_threads
@@ -39,7 +40,8 @@ def stages(program: Program, target: Target) -> Iterator[tuple[str, Program]]:
     program = lower_compactions(remove_dead_code(inline_definitions(program, packed)))
     yield "fused", program
 
-    program = merge_contiguous_loops(build_loop_nests(split_axes(find_independent_loops(program))))
+    program = carry_in_registers(find_independent_loops(program))
+    program = tile_transposes(merge_contiguous_loops(build_loop_nests(split_axes(program))))
     yield "loops", program
 
     # Threads come after scalarization, so that small sums are registers, and before vectors, which go inside chunks.

@@ -88,14 +88,14 @@ class Region:
         while True:
             for variant in self.variants[tried:]:
                 tried += 1
-                result = variant(function, *values)
+                result = variant(function, values)
                 if result is not MISS:
                     return result
             with compiler_lock():
                 if tried == len(self.variants):
                     variant = self._add_variant(function, values)
                     break
-        result = variant(function, *values)
+        result = variant(function, values)
         return UNCOMPILED if result is MISS else result
 
     def _add_variant(self, function: types.FunctionType, values: tuple[Any, ...]) -> Variant:

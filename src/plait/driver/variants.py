@@ -113,7 +113,8 @@ def build_variant(captured: Captured, names: tuple[str, ...], answer: Any, stati
         tail.append(f"return {reader.constant(_failing(captured, program))}(out[0])")
     source = "\n".join(
         [
-            f"def variant({', '.join(f'a{number}' for number in range(len(names) + 1))}):",
+            "def variant(a0, values):",
+            f"    [{', '.join(f'a{number + 1}' for number in range(len(names)))}] = values",
             "    try:",
             *(f"        {line}" for line in reader.lines or ["pass"]),
             "    except (AttributeError, LookupError, TypeError, ValueError): return MISS",

@@ -15,6 +15,7 @@ from plait.ir.expression import ZERO, Expr, Terms, Variable, polynomial, terms
 Interval = tuple[int, int]
 INT64_RANGE: Interval = (-(2**63), 2**63 - 1)
 _PROOF_DEPTH = 8
+_SHORT_RANGE = 2**16
 
 
 def interval(expression: Expr) -> Interval:
@@ -85,8 +86,10 @@ def _has_fixed_bounds(atom: Expr) -> bool:
     return isinstance(atom, Variable) and not any(end is not None and end.variables for end in (atom.lower, atom.upper))
 
 
-def _recency(atom: Expr) -> tuple[float, int, object]:
-    return max((variable.serial for variable in atom.variables), default=-math.inf), atom.depth, atom.order
+def _recency(atom: Expr) -> tuple[int, float, int, object]:
+    """Loop indices go before sizes, and each index before those that its bounds mention."""
+    is_index = any(not _has_fixed_bounds(each) or interval(each)[1] < _SHORT_RANGE for each in atom.variables)
+    return is_index, max((each.serial for each in atom.variables), default=-math.inf), atom.depth, atom.order
 
 
 def nonnegative(expression: Expr, depth: int = _PROOF_DEPTH, ask: Callable[[Expr], bool | None] | None = None) -> bool:

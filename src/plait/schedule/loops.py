@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
+from plait.fusion.costs import is_small
 from plait.ir import index
 from plait.ir import statement as ir
 from plait.ir.bounds import slope
-from plait.ir.expression import INT64, ZERO, Variable
+from plait.ir.expression import INT64, ZERO, Expr, Variable, apply
 from plait.ir.rewrite import Copier, Substitution, map_body
 
+_TILE = 64
 _ROWS_PER_TILE = 4  # with two vectors across, eight sums are open: enough to hide the latency of two FMA units
 
 
@@ -27,7 +29,9 @@ def map_loops(program: ir.Program, change: Callable[[ir.For], ir.Body]) -> ir.Pr
 def only_inner_loop(loop: ir.For) -> ir.For | None:
     """The loop that is all of this one's body, if its extent is the same on every trip."""
     match loop.body:
-        case [ir.For() as inner] if not inner.stop.buffers and loop.variable not in inner.stop.variables:
+        case [ir.For() as inner] if (
+            inner.start is ZERO and not inner.stop.buffers and loop.variable not in inner.stop.variables
+        ):
             return inner
     return None
 
@@ -73,6 +77,41 @@ def _merged(loop: ir.For) -> ir.For | None:
     variable = index.axis(extent, j.name)
     body = map_body(inner.body, Substitution({i: ZERO, j: variable}))
     return replace(inner, body=body, variable=variable, stop=extent, independent=loop.independent and inner.independent)
+
+
+def tile_transposes(program: ir.Program) -> ir.Program:
+    """Where the inner loop strides through an array that an outer one walks, both go tile by tile, so that each
+    cache line is used up while it is still near.
+    """
+    return map_loops(program, lambda loop: [_in_tiles(loop) or loop])
+
+
+def _in_tiles(loop: ir.For) -> ir.For | None:
+    nest = [loop]
+    while (inner := only_inner_loop(nest[-1])) is not None:
+        nest.append(inner)
+    last = nest[-1]
+    if len(nest) < 2 or has_loop(last.body) or is_small(last.stop) or is_small(loop.stop):
+        return None
+    if not all(each.generated and each.independent and each.start is ZERO for each in nest):
+        return None
+
+    def is_transposed(access: Expr) -> bool:
+        outer, step = (slope(access.value.offset(access.args), each.variable) for each in (loop, last))
+        return (
+            outer is not None and step is not None and outer.is_constant and outer is not ZERO and not step.is_constant
+        )
+
+    if not any(map(is_transposed, ir.accesses(last.body))):
+        return None
+    tiles = [index.axis(index.divide(each.stop + _TILE - 1, _TILE)[0], "tile") for each in (loop, last)]
+    body = last.body
+    for whole, tile in ((last, tiles[1]), (loop, tiles[0])):
+        body = [replace(whole, body=body, start=tile * _TILE, stop=apply("minimum", tile * _TILE + _TILE, whole.stop))]
+    across = replace(last, body=body, variable=tiles[1], stop=index.divide(last.stop + _TILE - 1, _TILE)[0])
+    for middle in reversed(nest[1:-1]):
+        across = replace(middle, body=[across])
+    return replace(loop, body=[across], variable=tiles[0], stop=index.divide(loop.stop + _TILE - 1, _TILE)[0])
 
 
 def tile_contractions(program: ir.Program) -> ir.Program:

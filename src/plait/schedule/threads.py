@@ -13,8 +13,8 @@ from plait.ir import index
 from plait.ir import statement as ir
 from plait.ir.buffer import Buffer, dense_strides
 from plait.ir.combiner import Combiner
-from plait.ir.expression import INT64, ONE, ZERO, Expr, Variable, apply, constant, node, select
-from plait.ir.rewrite import Renaming
+from plait.ir.expression import FALSE, INT64, ONE, ZERO, Expr, Variable, apply, branch, constant, node
+from plait.ir.rewrite import Copier, Renaming
 from plait.ir.statement import THREAD_COUNT
 from plait.schedule.loops import declared_in, has_loop, only_inner_loop
 
@@ -24,6 +24,8 @@ _MOST_CHUNKS = 512
 _ALIGNMENT = 64  # chunks of an innermost loop start on a whole vector and their own cache line
 _UNKNOWN_TRIPS = 16
 _ACCESS_COST = 4
+_LONG_ROW = 64 * _WORK_PER_CHUNK
+_LARGEST_COPIED = 64  # instructions
 _PADDING = 32  # elements between private copies, so that they share no cache line
 
 Shared = dict[tuple[Buffer, ...], Combiner]
@@ -37,8 +39,22 @@ def _visit(body: ir.Body) -> ir.Body:
     result: ir.Body = []
     for statement in body:
         divided = _divide(statement) if isinstance(statement, ir.For) and statement.independent else None
+        if divided and isinstance(statement, ir.For) and (few := _has_few_long_rows(statement)) is not FALSE:
+            [copy] = Copier({}).body([statement])
+            divided = [ir.If(few, [copy.map_blocks(_visit)], divided)]
         result += divided or [statement.map_blocks(_visit)]
     return result
+
+
+def _has_few_long_rows(loop: ir.For) -> Expr:
+    """When the threads should share each row rather than the rows. That takes a second copy of the code."""
+    passes = [each for each in loop.body if isinstance(each, ir.For)]
+    plain = all(each.independent and not has_loop(each.body) and not each.stop.buffers for each in passes)
+    size = cost(expression for each in ir.every_statement(loop.body) for expression in each.expressions())
+    if not (loop.generated and passes and plain) or size > _LARGEST_COPIED:
+        return FALSE
+    row = _work(loop.body, frozenset([loop.variable]))
+    return (row > _LONG_ROW) & (loop.stop < THREAD_COUNT * 2)
 
 
 def _work(body: ir.Body, inner: frozenset[Variable]) -> Expr:
@@ -54,6 +70,8 @@ def _work(body: ir.Body, inner: frozenset[Variable]) -> Expr:
         trips = constant(_UNKNOWN_TRIPS if isinstance(statement, ir.For | ir.Loop) else 1)
         if isinstance(statement, ir.For) and not statement.stop.buffers and inner.isdisjoint(statement.stop.variables):
             trips = statement.stop
+        elif isinstance(statement, ir.For) and statement.start is not ZERO:
+            trips = constant(_ALIGNMENT)  # a tile
         for block in statement.blocks():
             total = total + trips * _work(block, inner)
     return total
@@ -76,14 +94,10 @@ def _shared_targets(loop: ir.For) -> Shared | None:
 def _collapsed(loop: ir.For) -> ir.For:
     """Joins outer loops, since the first may be as short as a batch of two. The last two stay, free of divisions."""
     inner = only_inner_loop(loop)
-    if (
-        inner is None
-        or not inner.independent
-        or inner.across
-        or not has_loop(inner.body)
-        or _shared_targets(loop) != {}
-    ):
+    if inner is None or not inner.independent or inner.across or _shared_targets(loop) != {}:
         return loop
+    if not any(isinstance(each, ir.For) and each.independent for each in ir.every_statement(inner.body)):
+        return loop  # the inner one may get vectors
     inner = _collapsed(inner)
     if _shared_targets(inner) != {}:
         return loop
@@ -95,7 +109,12 @@ def _collapsed(loop: ir.For) -> ir.For:
 
 def _divide(loop: ir.For) -> ir.Body | None:
     shared, work = _shared_targets(loop), _work([loop], frozenset())
-    if shared is None or loop.stop.buffers or (work.is_constant and work.value < 2 * _WORK_PER_CHUNK):
+    if (
+        shared is None
+        or loop.stop.buffers
+        or loop.start is not ZERO
+        or (work.is_constant and work.value < 2 * _WORK_PER_CHUNK)
+    ):
         return None
     loop = _collapsed(loop)
     copies = sum((buffer.size for buffers in shared for buffer in buffers if buffer.shape), ZERO)
@@ -112,8 +131,8 @@ def _divide(loop: ir.For) -> ir.Body | None:
     piece = replace(loop, start=chunk * size, stop=apply("minimum", chunk * size + size, loop.stop))
     body = [*parts.opening, parts.renaming(piece), *parts.closing]
     return [
-        ir.Let(chunks, select(THREAD_COUNT > 1, count, 1)),
-        ir.Let(size, units * unit),
+        ir.Let(chunks, branch((THREAD_COUNT > 1) & (work > 2 * _WORK_PER_CHUNK), count, 1)),
+        ir.Let(size, branch(chunks > 1, units * unit, loop.stop)),
         *parts.before,
         ir.For(body, chunk, ZERO, chunks, independent=True, generated=True, work=work, lines=loop.lines),
         *parts.after,
@@ -164,7 +183,7 @@ class _Chunk:
             partials.append(partial)
         combine = ir.Store(tuple(flats), (element,), tuple(each.load(other, element) for each in partials), combiner)
         row = ir.For([combine], element, ZERO, size, independent=True, generated=True)
-        self.after.append(ir.For([row], other, ZERO, self.chunks - 1, generated=True))
+        self.after.append(ir.For(_visit([row]), other, ZERO, self.chunks - 1, generated=True))
 
 
 def _bind(reference: Buffer, source: Buffer, offset: Expr) -> ir.Bind:
