@@ -3,6 +3,7 @@
 import ast
 import itertools
 import linecache
+import warnings
 
 import numpy as np
 import pytest
@@ -82,7 +83,7 @@ def agrees(row, *, raises=False, exact=False, **given):
     inputs = _inputs_of(row, given)
     function = build(row, inputs)
     try:
-        with np.errstate(all="ignore"):
+        with warnings.catch_warnings(action="ignore"):
             function(*(np.copy(value) if isinstance(value, np.ndarray) else value for value in inputs.values()))
     except Exception:
         if not raises:
@@ -95,7 +96,9 @@ def agrees(row, *, raises=False, exact=False, **given):
 def refuses(row):
     inputs = _inputs_of(row, {})
     function = build(row, inputs)
-    assert plait.explain(function, *inputs.values()).uncompiled
+    with pytest.raises(plait.CompileError) as refusal:
+        check(function, *inputs.values())
+    assert "internal error" not in str(refusal.value)
     check(function, *inputs.values(), strict=False)
 
 

@@ -72,6 +72,7 @@ def test_error(row):
 
 
 @rows("""
+    a[0] = [[1, 2, 3, 4, 5, 6, 7]]; None
     v[True]
     np.fill_diagonal(a, 1, wrap=True)
 """)

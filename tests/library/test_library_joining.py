@@ -1,13 +1,19 @@
 import numpy as np
 import pytest
-from library_tables import agrees, refuses, rows, signed
+from library_tables import INPUTS, agrees, build, refuses, rows, signed
 from oracle import check
+
+import plait
 
 
 @rows("""
     np.concatenate([v, ints, empty, v32]), np.concatenate((a, row, hollow)), np.concatenate([a, column, strided], -1)
     np.concatenate([fortran, fortran]), np.concatenate([a, cube], None), np.concatenate([v, w], dtype=np.float32)
     np.concatenate([v[flags], w[~flags], [1, 2]]), np.concatenate([turned, turned], 1), np.concatenate([a], out=b)
+    np.concatenate([np.broadcast_to(column, (6, 7)), fortran]), np.concatenate([np.broadcast_to(row, (6, 7))] * 2)
+    np.tile(v[flags], 2), np.repeat(v[v > 99], two), np.pad(v[flags], 3, "reflect"), np.array_split(v[flags], 3)
+    np.repeat(v, labels[0] * 0), np.tile(v, labels[1]), np.roll(v, ints[0]), np.pad(v, labels[2], "wrap")
+    v[:] = np.roll(v, 1); a[:] = np.roll(a, 1, 0); None
     np.stack([v, w, ints]), np.stack([a, b], -1), np.stack([fortran, fortran], 1), np.stack([half, two])
     np.hstack([v, 1, w]), np.hstack([a, column]), np.vstack([v, w]), np.vstack([a, a[0]]), np.dstack([a, b])
     np.dstack([v, w]), np.column_stack([v, w]), np.column_stack([a, a[:, 0]]), np.append(v32, 1), np.append(a, row, 0)
@@ -85,3 +91,17 @@ def test_sizes_and_shifts_stay_symbolic():
     for extent, count in [(20, 7), (33, 50), (1000, 5)]:
         function = check(function, signed(extent), count)
     assert function.cache_info().compiles <= 1
+
+
+@rows("""
+    np.roll(a, 1, 0) + np.roll(a, -1, 1) - a
+    np.pad(a, 1, "wrap") * 2
+    np.repeat(v, nine) * 2
+    np.tile(v, nine) * 2
+    np.concatenate([v * 2, w + 1]) * 2
+""")
+def test_fuses_without_a_temporary_or_a_division(row):
+    names = ("a", "v", "w", "nine")
+    loops = plait.explain(build(row, names), *map(INPUTS.get, names)).ir("loops").partition("body:")[2]
+    assert loops.count("declare") == 1
+    assert " // " not in loops and " % " not in loops

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from library_tables import agrees, refuses, rows
+from library_tables import agrees, refuses, rows, signed
 from oracle import check
 
 
@@ -65,3 +65,8 @@ def test_histogram_puts_values_next_to_an_edge_where_numpy_does(dtype):
         edges = np.linspace(low, high, bins + 1, dtype=dtype)
         values = np.concatenate([edges, np.nextafter(edges, np.inf)[:-1], np.nextafter(edges, -np.inf)[1:]])
         function = check(function, values, bins, low, high, exact=True)
+
+
+def test_scatters_agree_when_divided_among_threads():
+    large = {"v": signed(200_003), "w": signed(200_003) / 8, "labels": signed(200_003, dtype=np.int32) % 6}
+    agrees("np.maximum.at(w, labels, v); np.bincount(labels, v), np.histogram(v, 20), np.histogram(v, knots)", **large)

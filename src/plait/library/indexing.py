@@ -229,6 +229,8 @@ def as_source(graph: Graph, value: Value, target: Array, rank: int) -> Array | S
         return Scalar(convert(graph, scalar, target.dtype))
     source = as_array(graph, value, target.dtype)
     extra = range(max(source.rank - rank, 0))
+    if extra and isinstance(value, list | tuple):
+        raise Refusal("a sequence is nested more deeply than its target")  # an error only for some kinds of key
     for axis in extra:
         graph.check(index.equal(source.shape[axis], 1), ValueError("could not broadcast the value into the target"))
     return drop_axes(source, extra)

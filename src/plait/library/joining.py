@@ -13,7 +13,7 @@ from plait.graph.errors import Invalid, Refusal
 from plait.graph.values import Array, Value, as_scalar
 from plait.ir import index
 from plait.ir.estimate import memory_order
-from plait.ir.expression import INT64, Expr, cast
+from plait.ir.expression import INT64, ONE, Expr, cast
 from plait.library import arguments
 from plait.library.arguments import (
     LONGEST_LITERAL,
@@ -59,7 +59,9 @@ def concatenate(graph: Graph, arrays: Value, /, axis: Value = 0, out: Value = No
     wanted = as_dtype(dtype, result_dtype(*pieces)) if out is None else out.dtype
     if not all(np.can_cast(piece.dtype, wanted, "same_kind") for piece in pieces):
         raise Invalid(TypeError(f"cannot cast the arrays to {wanted} according to the rule 'same_kind'"))
-    order = memory_order([piece.paces() for piece in pieces], first.rank)
+    # Unlike a ufunc, it counts a broadcast axis as the fastest, rather than as having no say.
+    paces = [[pace + (extent is not ONE) for pace, extent in zip(piece.paces(), piece.shape)] for piece in pieces]
+    order = memory_order(paces, first.rank)
     result = arguments.concatenate(graph, pieces, axis, wanted, order)
     if out is None:
         return result

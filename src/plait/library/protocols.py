@@ -21,7 +21,7 @@ from plait.library.arguments import as_integer, describe
 from plait.library.contractions import matmul, matrix_product
 from plait.library.reductions import reduce_ufunc, truth_of_array
 from plait.library.tables import ATTRIBUTES, FUNCTIONS, FUNCTIONS_BY_NAME, METHODS, Definition, function, method
-from plait.library.ufuncs import call_ufunc, is_known_ufunc
+from plait.library.ufuncs import call_ufunc, is_known_ufunc, scalar_power
 from plait.markers import parallel
 
 OPERATORS: dict[Any, str] = {
@@ -55,6 +55,8 @@ def operate(python_operator: Any, graph: Graph, *operands: Value) -> Value:
         return graph.scalar(result)
     if name == "power" and getattr(operands[0], "dtype", None) == BOOL:
         raise Refusal("a power of bools is not supported")  # its dtype depends on the exponent's value
+    if name == "power" and len(scalars) == 2:
+        return scalar_power(graph, *scalars)
     return call_ufunc(graph, getattr(np, name), *operands)
 
 

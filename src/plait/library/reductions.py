@@ -12,11 +12,11 @@ from plait.graph.errors import Invalid, Refusal, as_the_program_would
 from plait.graph.values import Array, Scalar, Value, as_scalar, supported
 from plait.ir import index
 from plait.ir.combiner import Combiner
-from plait.ir.expression import BOOL, FLOAT32, FLOAT64, ONE, ZERO, DType, Expr, cast, product, select
+from plait.ir.expression import BOOL, FLOAT32, FLOAT64, ONE, ZERO, DType, Expr, apply, branch, cast, product, select
 from plait.library.arguments import as_array, as_axes, as_axis, as_dtype, as_flag, convert
 from plait.library.broadcasting import elementwise
 from plait.library.tables import FUNCTIONS, METHODS, function
-from plait.library.ufuncs import as_float, as_mask, call_ufunc, into
+from plait.library.ufuncs import as_float, as_mask, call_ufunc, into, uniform_power
 
 COMBINERS = {name: Combiner(name) for name in ("add", "multiply", "maximum", "minimum", "fmax", "fmin")}
 COMBINERS |= {
@@ -147,13 +147,36 @@ for _name, _definition in {
 FUNCTIONS[np.amax], FUNCTIONS[np.amin] = FUNCTIONS[np.max], FUNCTIONS[np.min]
 
 
+def _norm_of_any_order(graph: Graph, array: Array, order: Expr, axis: Value, keepdims: Value) -> Value:
+    """A float such as `np.inf` is known only at run time, so one pass finds both the extreme and the sum of powers."""
+    if not graph.decide(index.less(0, array.size), "whether a norm has terms"):
+        raise Refusal("this norm is not supported on an empty array")
+    power, root = cast(order, array.dtype), cast(1 / order, array.dtype)
+    infinite, counts, sign = apply("isinf", order), apply("equal", order, 0), apply("sign", power)
+
+    def term(item: Expr) -> Expr:
+        nonzero = cast(cast(item, BOOL), item.dtype)
+        return branch(infinite | counts, nonzero, uniform_power(apply("absolute", item), power))
+
+    def finish(extreme: Expr, total: Expr) -> Expr:
+        return branch(infinite, extreme * sign, branch(counts, total, uniform_power(total, root)))
+
+    signed = elementwise(graph, lambda item: apply("absolute", item) * sign, array)
+    extreme = reduce_ufunc(graph, np.maximum, signed, axis, keepdims=keepdims)
+    total = reduce_ufunc(graph, np.add, elementwise(graph, term, array), axis, keepdims=keepdims)
+    return elementwise(graph, finish, as_array(graph, extreme), as_array(graph, total))
+
+
 @function(np.linalg.norm)
 def norm(graph: Graph, x: Value, ord: Value = None, axis: Value = None, keepdims: Value = False) -> Value:
-    array, order = as_array(graph, x), graph.static(ord, "the order of a norm")
+    array = as_array(graph, x)
     count = len(as_axes(graph, axis, array.rank))
     if count > 2 and axis is not None:
         raise Invalid(ValueError("Improper number of dimensions to norm."))
     size = elementwise(graph, lambda item: cast(item, as_float(array.dtype)), array)
+    if count == 1 and isinstance(ord, Scalar) and ord.type is float:
+        return _norm_of_any_order(graph, as_array(graph, size), ord.expression, axis, keepdims)
+    order = graph.static(ord, "the order of a norm")
     if order is None or (order, count) in ((2, 1), ("fro", 2)):
         squares = call_ufunc(graph, np.square, size)
         return call_ufunc(graph, np.sqrt, reduce_ufunc(graph, np.add, squares, axis, None, None, keepdims))

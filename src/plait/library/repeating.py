@@ -144,12 +144,17 @@ def _fill_value(graph: Graph, value: Value, source: Array) -> Expr:
     return convert(graph, Scalar(scalar.expression), source.dtype)
 
 
+def _multiplied(graph: Graph, extent: Expr, count: Expr) -> Expr:
+    graph.facts.prefer(index.less_equal(0, count))  # keeps the extent a plain product, whose loop splits evenly
+    return as_extent(graph, checked(graph, "multiply", extent, count))
+
+
 @function(np.tile)
 def tile(graph: Graph, A: Value, reps: Value) -> Array:
     counts = [_count(graph, each) for each in _listed(reps)]
     array = with_rank(as_array(graph, A), len(counts))
     counts = [ONE] * (array.rank - len(counts)) + counts
-    shape = [as_extent(graph, checked(graph, "multiply", *pair)) for pair in zip(array.shape, counts)]
+    shape = [_multiplied(graph, *pair) for pair in zip(array.shape, counts)]
     order = as_order(graph, "K", array)
     if order != tuple(sorted(order)) and graph.decide(all_of(index.equal(n, 1) for n in counts), "the memory order"):
         return graph.define(array.shape, array.at, order)
@@ -166,7 +171,7 @@ def repeat(graph: Graph, a: Value, repeats: Value, axis: Value = None) -> Array:
     if as_scalar(repeats) is None:
         return _repeat_each(graph, array, as_array(graph, repeats), axis)
     count = _count(graph, repeats)
-    total = as_extent(graph, checked(graph, "multiply", array.shape[axis], count))
+    total = _multiplied(graph, array.shape[axis], count)
     run = _divisor(graph, count)
     return graph.define(
         replaced(array.shape, axis, total), lambda *at: array.at(*replaced(at, axis, index.divide(at[axis], run)[0]))

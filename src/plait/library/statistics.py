@@ -141,7 +141,8 @@ def average(graph: Graph, a: Value, axis: Value = None, weights: Value = None, *
         graph.check(index.less(0, results), ZeroDivisionError("division by zero"))
         return mean(graph, array, None if axis is None else axes, keepdims=keepdims)
     amounts = as_array(graph, weights)
-    if amounts.rank == array.rank and (axis is None or len(axes) < array.rank):
+    transposed = len(axes) == array.rank and list(axes) != sorted(axes)  # which NumPy may apply to the weights
+    if amounts.rank == array.rank and not transposed:
         mismatch = TypeError if axis is None else ValueError
         graph.check(all_of(map(index.equal, amounts.shape, array.shape)), mismatch("the weights have the wrong shape"))
     elif axis is not None and len(axes) == 1:

@@ -106,14 +106,14 @@ def call_ufunc(
     def operation(*elements: Expr) -> Expr:
         converted = map(cast, elements, dtypes)
         if name == "power" and (isinstance(prepared[1], Expr) or prepared[1].size is ONE):
-            return _uniform_power(*converted)
+            return uniform_power(*converted)
         return _compare_across_signs(name, *converted) if mixed else cast(apply(name, *converted), dtypes[-1])
 
     result = elementwise(graph, operation, *prepared)
     return result if out is None else assign(graph, out, result, where)
 
 
-def _uniform_power(base: Expr, exponent: Expr) -> Expr:
+def uniform_power(base: Expr, exponent: Expr) -> Expr:
     """NumPy has exact, cheap loops for a few exponents, whenever all elements share one."""
     result = apply("power", base, exponent)
     if base.dtype.kind != "f":
