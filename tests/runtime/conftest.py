@@ -14,12 +14,6 @@ from plait import runtime
 from plait.runtime.support import expand
 
 
-@pytest.fixture(autouse=True)
-def private_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("PLAIT_CACHE_DIR", str(tmp_path / "cache"))
-    return tmp_path / "cache"
-
-
 def _compile(body, functions=""):
     plan = f"define i32 @plan(ptr %in, ptr %out, ptr %call) {{\nentry:\n{body}\n}}"
     return runtime.compile_object(runtime.DECLARATIONS + expand(f"{functions}\n{plan}"))

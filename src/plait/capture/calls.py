@@ -120,14 +120,17 @@ def _call_outer(frame: Frame, function: External, args: tuple[Value, ...], optio
 
 
 def _bind(
-    definition: ast.FunctionDef, defaults: tuple[Value, ...], keyword_defaults: dict[str, Value], args: tuple[Value, ...],
+    definition: ast.FunctionDef,
+    defaults: tuple[Value, ...],
+    keyword_defaults: dict[str, Value],
+    args: tuple[Value, ...],
     options: dict[str, Value],
-) -> State:  # fmt: skip
+) -> State:
     written, kind = definition.args, inspect.Parameter
-    positional = [(each.arg, kind.POSITIONAL_ONLY) for each in written.posonlyargs]
+    positional: list[tuple[str, Any]] = [(each.arg, kind.POSITIONAL_ONLY) for each in written.posonlyargs]
     positional += [(each.arg, kind.POSITIONAL_OR_KEYWORD) for each in written.args]
     given = {name: default for (name, _), default in zip(reversed(positional), reversed(defaults))} | keyword_defaults
-    rest = [(written.vararg.arg, kind.VAR_POSITIONAL)] if written.vararg else []
+    rest: list[tuple[str, Any]] = [(written.vararg.arg, kind.VAR_POSITIONAL)] if written.vararg else []
     rest += [(each.arg, kind.KEYWORD_ONLY) for each in written.kwonlyargs]
     rest += [(written.kwarg.arg, kind.VAR_KEYWORD)] if written.kwarg else []
     signature = inspect.Signature(

@@ -68,14 +68,14 @@ def get_attribute(frame: Frame, value: Value, name: str) -> Value:
         value = External(value, Path(None, "constant", value))
     if not isinstance(value, External) or value.is_array:
         return protocols.get_attribute(frame.graph, value, name)
-    target = value.object
-    if value.type is types.ModuleType:
-        found = getattr(target, name, _MISSING)
-    else:
-        found = _plain_attribute(frame, value, name)
+    is_module = value.type is types.ModuleType
+    found = getattr(value.object, name, _MISSING) if is_module else _plain_attribute(frame, value, name)
     if found is _MISSING:
         from_library = value.type.__module__.partition(".")[0] in ("numpy", "scipy")
         raise Refusal(f"the attribute {name} of {describe(value)} is read in Python", array_work=from_library)
+    if is_module and type(found) is float and value.object.__name__ in ("math", "numpy"):  # pi, inf and the like
+        frame.inputs.guard(value.path.attribute(name), "is", found)
+        return found
     return frame.inputs.lift(found, value.path.attribute(name))
 
 
@@ -88,7 +88,7 @@ def _plain_attribute(frame: Frame, value: External, name: str) -> Any:
     if type(stored) is property and not isinstance(target, type):
         getter = Path(None, "constant", value.type).attribute(name).attribute("fget")
         raise Property(Bound(frame.inputs.lift(stored.fget, getter), value))
-    harmless = types.FunctionType | types.MemberDescriptorType | staticmethod | classmethod
+    harmless = (types.FunctionType, types.MemberDescriptorType, staticmethod, classmethod)
     if stored is _MISSING or (hasattr(type(stored), "__get__") and not isinstance(stored, harmless)):
         return _MISSING
     return getattr(target, name, _MISSING)

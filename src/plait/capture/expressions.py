@@ -259,7 +259,8 @@ def _comprehend(element: ast.expr, generators: list[ast.comprehension], frame: F
         return [evaluate(element, frame)]
     generator, results = generators[0], []
     items = containers.items_of(frame, evaluate(generator.iter, frame))
-    frame.comprehensions.append(scope := {})
+    scope: dict[str, Value] = {}
+    frame.comprehensions.append(scope)
     try:
         for position in range(containers.known_count(frame, items)):
             unpack(generator.target, items.item(constant(position)), frame, scope.__setitem__)

@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from plait.capture.objects import Either, External
@@ -144,7 +144,7 @@ class Reference(Home):
 
     @staticmethod
     def _current(home: Home) -> Expr:
-        return home.buffer.load() if isinstance(home, Cell) else home.read()  # type: ignore[no-any-return]
+        return home.buffer.load() if isinstance(home, Cell) else home.read()
 
     def _is_dense(self, array: Array) -> bool:
         dense = dense_strides(array.shape, self.order, array.dtype.itemsize)
@@ -175,7 +175,7 @@ class Tagged(Home):
     for both, and nothing reads the tag.
     """
 
-    def __init__(self, place: Place, groups: dict[Hashable, list[Value]]) -> None:
+    def __init__(self, place: Place, groups: dict[object, list[Value]]) -> None:
         self.tag = Cell(Place(place.graph, place.scope, f"{place.label}_type"), INT64, None)
         self.signatures = list(groups)
         dtypes = [number_dtype(values[0]) for values in groups.values()]
@@ -238,10 +238,10 @@ def held_as(value: Value, dtype: DType) -> Expr:
     return by_tag(value, choices) if choices else constant(0, dtype)
 
 
-def _signature(value: Value) -> Hashable:
+def _signature(value: Value) -> object:
     """Values with the same signature can share a home without a tag."""
     if type(value) in PYTHON_DTYPES or isinstance(value, Scalar):
-        return value.type if isinstance(value, Scalar) else type(value)  # type: ignore[no-any-return]
+        return value.type if isinstance(value, Scalar) else type(value)
     if isinstance(value, Array):
         return value.dtype, value.rank, value.writeable
     if isinstance(value, tuple):
@@ -253,7 +253,7 @@ def home_for(place: Place, values: Sequence[Value]) -> Home:
     first = values[0]
     if all(_is_same(value, first) for value in values) and place.is_visible(first):
         return Unchanged(first)
-    groups: dict[Hashable, list[Value]] = {}
+    groups: dict[object, list[Value]] = {}
     for option in (option for value in values for option in alternatives(value)):
         groups.setdefault(_signature(option), []).append(option)
     if len(groups) > 1:

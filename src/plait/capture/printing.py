@@ -51,7 +51,8 @@ def print_values(frame: Frame, *values: Value, **options: Value) -> None:
         if isinstance(value, Either) and not any(isinstance(option, Array) for option in value.alternatives):
             value = Deferred(lambda tag, *options: options[tag], (Scalar(value.tag), *value.alternatives))
         elif type(value) is tuple or isinstance(value, list):
-            value = Deferred(lambda *items, kind=list if isinstance(value, list) else tuple: kind(items), tuple(value))
+            kind = list if isinstance(value, list) else tuple
+            value = Deferred(lambda *items: kind(items), tuple(value))
         if not isinstance(value, Deferred):
             raise Refusal("this value is printed in Python", array_work=False)
         function, parts = value.function, [maker(arg) for arg in value.args]

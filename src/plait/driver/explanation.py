@@ -38,7 +38,7 @@ class Explanation:
         if stage not in STAGES:
             raise ValueError(f"unknown stage {stage!r}; the stages are {', '.join(STAGES)}")
         with compiler_lock():
-            return "\n\n".join(region.ir(stage) for region in self.regions)
+            return "\n\n".join(region.text(stage) for region in self.regions)
 
     def __str__(self) -> str:
         count = len(self.kernels)
@@ -54,7 +54,7 @@ class Explanation:
 
 
 def explain(fn: Callable[..., Any], /, *args: Any, **options: Any) -> Explanation:
-    """Explains a plain or a jitted function. If it is one region nothing runs; otherwise it runs on copies of `args`."""
+    """Explains a plain or jitted function. If it is one region nothing runs; otherwise it runs on copies of `args`."""
     from plait.driver.regions import FunctionRegions, Session
     from plait.driver.reports import RegionReport
 

@@ -54,7 +54,7 @@ class Session:
 
     def wrap_callee(self, callee: Any) -> Any:
         """A function that could not be inlined gets regions of its own."""
-        function = callee.__func__ if isinstance(callee, types.MethodType) else callee
+        function: Any = callee.__func__ if isinstance(callee, types.MethodType) else callee
         if function.__code__ is WRAPPER_CODE and (self.strict or self.observe):
             function = function.__wrapped__
         if not is_users_function(function):

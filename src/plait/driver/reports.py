@@ -13,9 +13,9 @@ from plait.driver.pipeline import stages
 from plait.ir import statement as ir
 from plait.ir.buffer import Buffer
 from plait.ir.checker import check_program
-from plait.ir.expression import Variable, constant
+from plait.ir.expression import Expr, Variable, constant
 from plait.ir.printer import Printer, format_program
-from plait.ir.rewrite import Substitution
+from plait.ir.rewrite import substitute
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Kernel:
     row_buffers: tuple[Temporary, ...]
 
     def __str__(self) -> str:
-        width = f"{self.vector_width} lanes" if self.vector_width > 1 else "scalar" if self.loops else "BLAS if large"
+        width = f"{self.vector_width} lanes" if self.vector_width > 1 else "scalar" if self.loops else "BLAS"
         where = f"{os.path.basename(self.file)}:{','.join(map(str, self.lines))}"
         text = [
             f"{where}, {width}, {self.threads} thread{'s' * (self.threads > 1)}",
@@ -80,10 +80,10 @@ class RegionReport:
     def __init__(self, captured: Captured) -> None:
         assert captured.program is not None
         self._target, self._facts = runtime.host_target(), captured.inputs.facts
-        self._programs = dict(stages(captured.program, self._target))
-        for stage, program in self._programs.items():
+        self.programs = dict(stages(captured.program, self._target))
+        for stage, program in self.programs.items():
             check_program(program, lowered=stage == "scheduled")
-        scheduled, self._printer = self._programs["scheduled"], Printer()
+        scheduled, self._printer = self.programs["scheduled"], Printer()
         statements = list(ir.every_statement(scheduled.body))
         self._results = {
             buffer for each in statements if isinstance(each, ir.Return | ir.Bind) for buffer in each.handled()
@@ -93,10 +93,10 @@ class RegionReport:
         self.facts = [self._describe_input(item) for item in scheduled.inputs if isinstance(item, ir.Window)]
         self.facts += self._conditions(scheduled)
 
-    def ir(self, stage: str) -> str:
-        if stage in self._programs:
-            return format_program(self._programs[stage])
-        text = generate_module(self._programs["scheduled"], self._target)
+    def text(self, stage: str) -> str:
+        if stage in self.programs:
+            return format_program(self.programs[stage])
+        text = generate_module(self.programs["scheduled"], self._target)
         return text if stage == "llvm" else runtime.assembly(text)
 
     def _describe_input(self, window: ir.Window) -> str:
@@ -122,9 +122,14 @@ class RegionReport:
             )
             if (is_nest or isinstance(statement, ir.MatrixProduct)) and statement.lines:
                 yield self._kernel(statement)
+            elif isinstance(statement, ir.If) and (taken := self._in_this_call(statement.condition)) is not None:
+                yield from self._kernels(statement.then if taken else statement.otherwise)
             else:
                 for block in statement.blocks():
                     yield from self._kernels(block)
+
+    def _in_this_call(self, value: Expr) -> int | None:
+        return self._facts.example(substitute(value, {ir.THREAD_COUNT: constant(runtime.get_num_threads())}))
 
     def _kernel(self, nest: ir.Statement) -> Kernel:
         inside = list(ir.every_statement([nest]))
@@ -154,7 +159,7 @@ class RegionReport:
         if not isinstance(nest, ir.For) or not isinstance(nest.stop, Variable) or nest.work is None:
             return 1
         threads = runtime.get_num_threads()
-        chunks = self._facts.example(Substitution({ir.THREAD_COUNT: constant(threads)})(self._definitions[nest.stop]))
+        chunks = self._in_this_call(self._definitions[nest.stop])
         return threads if chunks is None else min(threads, chunks)
 
     def _loops(self, body: ir.Body, depth: int) -> Iterator[Loop]:
@@ -167,7 +172,7 @@ class RegionReport:
                 yield from self._loops(block, depth + counted)
 
     def _loop(self, loop: ir.For, depth: int) -> Loop:
-        stop = loop.stop if loop.start.is_constant else loop.stop.args[1]  # the whole of a loop cut into chunks
+        stop = loop.stop if loop.whole is None else loop.whole
         extent, reasons = self._printer.expression(stop) if not stop.buffers else "loaded", []
         if loop.lanes > 1:
             known = "may not be" if loop.tail else "is"

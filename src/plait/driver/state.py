@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy._core.umath import _extobj_contextvar  # type: ignore[attr-defined]
+from numpy._core.umath import _extobj_contextvar
 
 MISS: Any = object()  # a variant's guards do not hold
 UNCOMPILED: Any = object()  # they hold, but this call must run as the original would
@@ -50,7 +50,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: setattr(_Compiler, "lock", threading.RLock()))
 
 current_errstate = _extobj_contextvar.get
-quiet_errstate = [None]  # the last one seen that neither raises nor calls; comparing with it takes 30 ns
+quiet_errstate: list[object] = [None]  # the last one seen that neither raises nor calls; comparing with it takes 30 ns
 
 
 def errstate_is_quiet() -> bool:

@@ -68,6 +68,8 @@ def _long_axes(statement: ir.Statement) -> set[Variable]:
 
 def _should_inline(store: ir.Store, original: ir.Statement, usage: Usage) -> bool:
     value, uses = store.values[0], usage.uses[store.buffers[0]]
+    if not all(at in store.axes or at.is_constant for at in store.indices):
+        return False  # its axes have been split
     if value.depth > _DEEPEST or not all(_is_safe(store, original, use, usage) for use in uses):
         return False
     own = _long_axes(store)

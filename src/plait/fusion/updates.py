@@ -66,7 +66,9 @@ def _element_update(store: ir.Store, loaded: dict[Variable, Expr]) -> ir.Store |
     if value.op == "cast" and buffer.dtype.kind == "f":
         value = value.args[0]
     old = cast(own, value.dtype)
-    name, first, second = _as_extreme(value) or (value.op, *(*value.args, old, old)[:2])
+    if len(value.args) < 2:
+        return None
+    name, first, second = _as_extreme(value) or (value.op, value.args[0], value.args[1])
     if (
         name not in ("add", "subtract", *_OPPOSITE)
         or old not in (first, second)

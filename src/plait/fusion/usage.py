@@ -55,7 +55,10 @@ class Usage:
         return self.position[earlier], self.position[later] if loop is None else self._end[loop]
 
     def comes_between(self, statement: ir.Statement, earlier: ir.Statement, later: ir.Statement) -> bool:
+        """Whether the statement can run after `earlier` and before a later run of `later`, even on a later trip."""
         start, stop = self._span(earlier, later)
+        if self.position[later] <= start:
+            return any(loop in self.loops[statement] for loop in self.loops[earlier] if loop in self.loops[later])
         return start < self.position[statement] < stop
 
     def is_written_between(self, buffers: Iterable[Buffer], earlier: ir.Statement, later: ir.Statement) -> bool:

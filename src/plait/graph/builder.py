@@ -13,10 +13,12 @@ from plait.ir import index
 from plait.ir import statement as ir
 from plait.ir.buffer import Buffer, Shape
 from plait.ir.combiner import ANY, Combiner
-from plait.ir.expression import FALSE, INT64, TRUE, ZERO, DType, Expr, Variable, constant
+from plait.ir.expression import FALSE, INT64, TRUE, ZERO, DType, Expr, Variable, constant, node
+from plait.ir.rewrite import Substitution, substitute
 
 MOST_STATEMENTS = 20_000
 DEEPEST_SCALAR = 16  # a longer chain of scalar operations gets a name, which keeps recursion shallow
+_SPELLED_OUT = 4  # how many definitions deep two arrays are compared
 
 Element = Callable[..., Expr]
 Extent = Expr | Element
@@ -38,21 +40,40 @@ class Graph:
         self.label = "t"  # names new buffers after the variable being assigned
         self.statement_count = 0
         self._axes: dict[tuple[int, Expr], Variable] = {}
+        self._forget()
 
     def emit(self, statement: ir.Statement) -> None:
         self.statement_count += 1
         if self.statement_count > MOST_STATEMENTS:
             raise Refusal(f"the code unrolls to more than {MOST_STATEMENTS} operations")
+        if isinstance(statement, ir.Store) and not statement.defines:
+            self._forget()
         statement.lines = (self.location,)
         self.body.append(statement)
 
     @contextmanager
     def inside(self, body: ir.Body) -> Iterator[None]:
         outer, self.body = self.body, body
+        self._forget()
         try:
             yield
         finally:
             self.body = outer
+            self._forget()
+
+    def _forget(self) -> None:
+        self._definitions: dict[Buffer, Element] = {}
+        self._derived: dict[Expr, Value] = {}
+
+    def once(self, array: Array, derive: Callable[[], Value]) -> Value:
+        """What `derive` gave for an equal array, if nothing has been written since: equal masks share their count."""
+        key = array.at(*self.axes(array.shape))
+        for _ in range(_SPELLED_OUT):
+            key = Substitution(loads=self._definitions)(key)
+        key = node("elements", key.dtype, (key, *array.shape))
+        if key not in self._derived:
+            self._derived[key] = derive()
+        return self._derived[key]
 
     @contextmanager
     def loop(self, count: Expr) -> Iterator[Variable]:
@@ -124,6 +145,7 @@ class Graph:
         value = element(*axes)
         array = self.empty(shape, value.dtype, order)
         self.emit(ir.Store((array.buffer,), array.locate(axes), (value,), None, axes, array.shape, defines=True))
+        self._definitions[array.buffer] = lambda *at: substitute(value, dict(zip(axes, at)))
         return array
 
     def reduce_tuple(

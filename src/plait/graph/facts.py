@@ -154,7 +154,10 @@ class Facts:
         for factor in (*symbols, constant(math.gcd(*terms(zero).values()))):
             if interval(factor)[0] > 0 and (reduced := index.exact_quotient(zero, factor)) is not None:
                 zero = reduced
-        if any(atom.op in ("quotient", "modulus") and self._factor(*atom.args, zero=zero) for atom in walk([zero])):
+        if any(
+            atom.op in ("quotient", "modulus") and self._factor(atom.args[0], atom.args[1], zero)
+            for atom in walk([zero])
+        ):
             return True
         for symbol in symbols:
             parts = coefficient_of(symbol, zero)

@@ -41,6 +41,9 @@ class Expr:
     """One node. `variables` and `buffers` hold everything that it reads, at any depth."""
 
     __slots__ = ("__weakref__", "_order", "args", "buffers", "depth", "dtype", "op", "value", "variables")
+    variables: frozenset[Variable]
+    buffers: frozenset[Buffer]
+    depth: int
 
     def __init__(self, op: str, dtype: DType, args: tuple[Expr, ...], value: Any) -> None:
         self.op, self.dtype, self.args, self.value = op, dtype, args, value

@@ -299,6 +299,7 @@ class For(_Nest):
     made from axes from the user's own. `across` asks for vectors across this loop, although it holds other loops.
     The schedule sets `lanes`, `tail` (the lanes of the masked loop for what is left over, 0 where the split is
     divisible) and `work`, which marks a loop over chunks for the thread pool and estimates its instructions.
+    A loop over one piece of another, cut at multiples of 64, has that one's extent as `whole`.
     """
 
     variable: Variable
@@ -310,6 +311,7 @@ class For(_Nest):
     lanes: int = 1
     tail: int = 0
     work: Expr | None = None
+    whole: Expr | None = None
 
     def expressions(self) -> tuple[Expr, ...]:
         return (self.start, self.stop) if self.work is None else (self.start, self.stop, self.work)

@@ -187,7 +187,8 @@ def _positions(graph: Graph, item: Array, extents: Shape) -> Sequence[Array]:
         return [checked_positions(graph, item, extents[0])]
     for own, extent in zip(item.shape, extents):
         graph.check(index.equal(own, extent), IndexError("boolean index did not match indexed array"))
-    return nonzero(graph, item)
+    positions: Sequence[Array] = graph.once(item, lambda: nonzero(graph, item))
+    return positions
 
 
 def _gather(graph: Graph, view: Array, gathered: dict[int, Array], insert_at: int) -> Selection:

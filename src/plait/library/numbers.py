@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 
 from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal
@@ -27,6 +28,7 @@ from plait.ir.expression import (
 )
 from plait.library.arguments import describe
 from plait.library.tables import FUNCTIONS, function
+from plait.library.ufuncs import c_power
 
 _LONGEST_POLYNOMIAL = 12
 _EXACT_IN_FLOAT = 2**53
@@ -101,6 +103,7 @@ def _on_floats(graph: Graph, op: str, left: Expr, right: Expr) -> Expr:
         graph.check(apply("not_equal", right, 0), ZeroDivisionError("float division by zero"))
     result = apply(op, left, right)
     if op == "power":
+        result = c_power(left, right)
         finite = apply("isfinite", left) & apply("isfinite", right)
         graph.check(~((right < 0) & apply("equal", left, 0) & finite), ZeroDivisionError("zero to a negative power"))
         graph.check(~(apply("not_equal", apply("floor", right), right) & (left < 0) & finite), None)  # complex
@@ -173,7 +176,7 @@ def _math(op: str, arity: int, graph: Graph, *values: Value) -> Value:
     if len(values) != arity:
         raise Refusal(f"math's {op} is supported with {arity} argument(s)", array_work=False)
     args = [cast(as_number(graph, value), FLOAT64) for value in values]
-    result = apply(op, *args)
+    result = c_power(*args) if op == "power" else apply(op, *args)
     if op in _DOMAINS:
         graph.check(~_DOMAINS[op](*args), ValueError("math domain error"))
     if op in ("exp", "exp2", "expm1", "sinh", "cosh", "power"):
@@ -188,7 +191,7 @@ def _outside_power(base: Expr, exponent: Expr) -> Expr:
     return undefined & apply("isfinite", base) & apply("isfinite", exponent)
 
 
-_DOMAINS = {  # where each raises
+_DOMAINS: dict[str, Callable[..., Expr]] = {  # where each raises
     "sqrt": lambda x: x < 0,
     "log1p": lambda x: x <= -1,
     "arccosh": lambda x: x < 1,

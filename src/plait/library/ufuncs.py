@@ -125,14 +125,17 @@ def uniform_power(base: Expr, exponent: Expr) -> Expr:
     return result
 
 
+def c_power(x: Expr, y: Expr) -> Expr:
+    """C's `pow`, which scalars use. It differs from NumPy's square root for arrays at -0.0 and -inf."""
+    differs = apply("equal", y, 0.5) & (apply("equal", x, 0) | apply("isinf", x))
+    return select(differs, apply("absolute", x), apply("power", x, y))
+
+
 def scalar_power(graph: Graph, base: Scalar, exponent: Scalar) -> Value:
-    """The operator on NumPy scalars is C's `pow`, which differs from a square root at -0.0 and -inf."""
     result = call_ufunc(graph, np.power, base, exponent)
     if result.dtype.kind != "f":
         return result
-    x, y = (cast(operand.expression, result.dtype) for operand in (base, exponent))
-    differs = apply("equal", y, 0.5) & (apply("equal", x, 0) | apply("isinf", x))
-    return graph.scalar(select(differs, apply("absolute", x), result.expression))
+    return graph.scalar(c_power(cast(base.expression, result.dtype), cast(exponent.expression, result.dtype)))
 
 
 def _comparison_type(operand: Array | Scalar, other: Array | Scalar) -> Any:

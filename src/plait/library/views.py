@@ -13,7 +13,7 @@ from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal
 from plait.graph.values import Array, Scalar, Sparse, Value, python_number
 from plait.ir import index
-from plait.ir.expression import ONE, TRUE, ZERO, Expr, constant, product
+from plait.ir.expression import ONE, TRUE, ZERO, Expr, constant, product, walk
 from plait.library.arguments import (
     as_array,
     as_axes,
@@ -312,6 +312,11 @@ def reshape(graph: Graph, a: Value, /, shape: Value, order: Value = "C") -> Arra
     for old, new in zip(array.shape, extents):  # sizes taken from another array of the same shape
         if new.variables and new.variables.isdisjoint(array.size.variables):
             graph.facts.adopt(index.equal(old, new))
+    if array.rank > 1 and len(extents) > 1 and extents[-1].is_constant and extents[-1].value > 0:
+        graph.facts.adopt(index.equal(array.shape[-1], extents[-1]))  # the code spells out the length of a row
+    for part in walk(extents):  # n // k in a shape nearly always means that k divides n
+        if part.op == "quotient":
+            graph.facts.adopt(index.equal(index.divide(*part.args)[1], 0))
     extents = _solve_shape(graph, extents, array.size)
     if order == "A":
         order = "C" if as_order(graph, "A", array) == tuple(range(array.rank)) else "F"

@@ -6,10 +6,9 @@ from dataclasses import replace
 
 from plait.ir import statement as ir
 from plait.ir.aliasing import Aliases, never_meet
-from plait.ir.bounds import slope
 from plait.ir.buffer import Buffer
-from plait.ir.expression import Expr, Variable, walk
-from plait.schedule.loops import declared_in, map_loops
+from plait.ir.expression import Variable, walk
+from plait.schedule.loops import declared_in, map_loops, own_indices, variables_in
 
 
 def find_independent_loops(program: ir.Program) -> ir.Program:
@@ -30,19 +29,19 @@ def _is_independent(loop: ir.For, aliases: Aliases) -> bool:
             or (isinstance(statement, ir.Return) and not statement.fails)
         ):
             return False
-        if isinstance(statement, ir.Bind):
-            if any(reference.serial < loop.variable.serial for reference in statement.references):
-                return False
-            own.update(
-                statement.references
-                if all(map(own.__contains__, statement.handled()[: len(statement.operands)]))
-                else ()
-            )
+    binds = [each for each in statements if isinstance(each, ir.Bind)]
+    pointers = [
+        (reference, window.buffer) for bind in binds for reference, window in zip(bind.references, bind.operands)
+    ]
+    if any(reference.serial < loop.variable.serial for reference, _ in pointers):
+        return False  # an array is carried from trip to trip
+    own.update(reference for reference, _ in pointers)
+    while outside := {reference for reference, source in pointers if reference in own and source not in own}:
+        own -= outside
     stores = [each for each in statements if isinstance(each, ir.Store) and each.buffers[0] not in own]
     read = {load.value for each in statements for load in ir.loads(each)}
     mentioned = read | {buffer for store in stores for buffer in store.buffers}
-    varying = {loop.variable, *(each.variable for each in statements if isinstance(each, ir.Let | ir.For))}
-    varying.update(axis for each in statements if isinstance(each, ir.Store) for axis in each.axes)
+    varying = variables_in(loop)
     for buffer in {store.buffers[0] for store in stores}:
         combiners = {store.combiner for store in stores if store.buffers[0] is buffer}
         only_combined = None not in combiners and len(combiners) == 1 and not aliases.of(buffer) & read
@@ -50,7 +49,12 @@ def _is_independent(loop: ir.For, aliases: Aliases) -> bool:
             continue
         if only_combined and (loop.independent or buffer.dtype.kind != "f" or not buffer.shape):
             continue
-        if aliases.of(buffer) & mentioned != {buffer} or not _trips_keep_apart(loop, buffer, stores, varying):
+        is_repointed = any(buffer is reference for reference, _ in pointers)
+        if (
+            is_repointed
+            or aliases.of(buffer) & mentioned != {buffer}
+            or not _trips_keep_apart(loop, buffer, stores, varying)
+        ):
             return False
     # An error must find the writes of earlier trips made, and none of later ones.
     may_fail = any(
@@ -64,12 +68,7 @@ def _trips_keep_apart(loop: ir.For, buffer: Buffer, stores: list[ir.Store], vary
     """Whether one index gives each trip its own part of the buffer, and every other read stays clear of all writes."""
     written = [store.indices for store in stores if store.buffers[0] is buffer]
 
-    def is_own(position: Expr) -> bool:
-        step = slope(position, loop.variable)
-        moves = step is not None and step.is_constant and step.value != 0
-        return moves and not position.buffers and position.variables & varying == {loop.variable}
-
-    keys = {(k, at) for k, at in enumerate(written[0]) if is_own(at) and all(other[k] is at for other in written)}
+    keys = own_indices(loop, written)
     for access in ir.accesses(loop.body):
         if access.value is buffer and not all(never_meet(access.args, indices, varying) for indices in written):
             keys &= set(enumerate(access.args))

@@ -49,7 +49,8 @@ def _split(store: ir.Store) -> ir.Store:
             count = index.divide(skipped + extent + divisor - 1, divisor)[0]
         outer, inner = index.axis(count, axis.name), index.axis(divisor, axis.name)
         position = outer * divisor + inner - skipped
-        split = store.map_expressions(Substitution({axis: position}))
+        rows_before = index.divide(offset, divisor)[0]  # spelled with this, the offset cancels inside the division
+        split = store.map_expressions(Substitution({axis: (rows_before + outer) * divisor + inner - offset}))
         if not exact:
             inside = index.less_equal(0, position) & index.less(position, extent)
             split = replace(split, where=branch(inside, split.where, FALSE))
@@ -113,7 +114,7 @@ def vector_axis(store: ir.Store) -> Variable | None:
 
 
 def pack_operands(program: ir.Program, packed: set[Buffer]) -> ir.Program:
-    """Copies each reused operand of a contraction that is strided along the vector axis. Adds the copies to `packed`."""
+    """Copies each reused operand of a contraction that is strided along its vector axis, and notes it in `packed`."""
 
     def pack(store: ir.Store) -> ir.Body:
         axis, before = vector_axis(store), []
@@ -136,7 +137,7 @@ def pack_operands(program: ir.Program, packed: set[Buffer]) -> ir.Program:
             packed.add(copy)
 
             def redirect(*at: Expr, load: Expr = load, new: Expr = copy.load(*own)) -> Expr:  # noqa: B008
-                return new if at == load.args else load.value.load(*at)  # type: ignore[no-any-return]
+                return new if at == load.args else load.value.load(*at)
 
             store = store.map_expressions(Substitution(loads={load.value: redirect}))
         return [*before, store]

@@ -40,6 +40,24 @@ def declared_in(body: ir.Body) -> set[object]:
     return {each.buffer for each in ir.every_statement(body) if isinstance(each, ir.Declare)}
 
 
+def variables_in(loop: ir.For) -> set[Variable]:
+    statements = list(ir.every_statement([loop]))
+    named = {each.variable for each in statements if isinstance(each, ir.Let | ir.For)}
+    return named.union(*(each.axes for each in statements if isinstance(each, ir.Store)))
+
+
+def own_indices(loop: ir.For, places: list[tuple[Expr, ...]]) -> set[tuple[int, Expr]]:
+    """The indices, with their dimensions, that all the places have in common and that no two trips share."""
+    varying = variables_in(loop)
+
+    def is_own(position: Expr) -> bool:
+        step = slope(position, loop.variable)
+        moves = step is not None and step.is_constant and step.value != 0
+        return moves and not position.buffers and position.variables & varying == {loop.variable}
+
+    return {(k, at) for k, at in enumerate(places[0]) if is_own(at) and all(other[k] is at for other in places)}
+
+
 def has_loop(body: ir.Body) -> bool:
     return any(isinstance(statement, ir.For | ir.Loop) for statement in ir.every_statement(body))
 
@@ -106,8 +124,9 @@ def _in_tiles(loop: ir.For) -> ir.For | None:
         return None
     tiles = [index.axis(index.divide(each.stop + _TILE - 1, _TILE)[0], "tile") for each in (loop, last)]
     body = last.body
-    for whole, tile in ((last, tiles[1]), (loop, tiles[0])):
-        body = [replace(whole, body=body, start=tile * _TILE, stop=apply("minimum", tile * _TILE + _TILE, whole.stop))]
+    for cut, tile in ((last, tiles[1]), (loop, tiles[0])):
+        stop = apply("minimum", tile * _TILE + _TILE, cut.stop)
+        body = [replace(cut, body=body, start=tile * _TILE, stop=stop, whole=cut.stop)]
     across = replace(last, body=body, variable=tiles[1], stop=index.divide(last.stop + _TILE - 1, _TILE)[0])
     for middle in reversed(nest[1:-1]):
         across = replace(middle, body=[across])

@@ -16,7 +16,7 @@ from plait.ir.combiner import Combiner
 from plait.ir.expression import FALSE, INT64, ONE, ZERO, Expr, Variable, apply, branch, constant, node
 from plait.ir.rewrite import Copier, Renaming
 from plait.ir.statement import THREAD_COUNT
-from plait.schedule.loops import declared_in, has_loop, only_inner_loop
+from plait.schedule.loops import declared_in, has_loop, only_inner_loop, own_indices
 
 _WORK_PER_CHUNK = 60_000  # about 3 microseconds of vector code, against under 1 for a hand-over
 _CHUNKS_PER_THREAD = 16  # so that a thread that is late or has the long rows holds nobody up
@@ -70,7 +70,7 @@ def _work(body: ir.Body, inner: frozenset[Variable]) -> Expr:
         trips = constant(_UNKNOWN_TRIPS if isinstance(statement, ir.For | ir.Loop) else 1)
         if isinstance(statement, ir.For) and not statement.stop.buffers and inner.isdisjoint(statement.stop.variables):
             trips = statement.stop
-        elif isinstance(statement, ir.For) and statement.start is not ZERO:
+        elif isinstance(statement, ir.For) and statement.whole is not None:
             trips = constant(_ALIGNMENT)  # a tile
         for block in statement.blocks():
             total = total + trips * _work(block, inner)
@@ -79,14 +79,16 @@ def _work(body: ir.Body, inner: frozenset[Variable]) -> Expr:
 
 def _shared_targets(loop: ir.For) -> Shared | None:
     """What different trips may combine into at the same place; None if that cannot be given private copies."""
-    own, shared, places = declared_in(loop.body), {}, {}
-    for store in ir.every_statement(loop.body):
-        if isinstance(store, ir.Store) and store.combiner is not None and store.buffers[0] not in own:
-            keys = {(k, at) for k, at in enumerate(store.indices) if (at - loop.variable).is_constant}
-            places[store.buffers] = keys & places.get(store.buffers, keys)
-            if shared.setdefault(store.buffers, store.combiner) != store.combiner:
+    own, shared = declared_in(loop.body), Shared()
+    stores = [each for each in ir.every_statement(loop.body) if isinstance(each, ir.Store)]
+    loaded = {load.value for each in ir.every_statement(loop.body) for load in ir.loads(each)}
+    for buffers in dict.fromkeys(each.buffers for each in stores if each.combiner and each.buffers[0] not in own):
+        together = [each for each in stores if each.buffers == buffers]
+        if not own_indices(loop, [each.indices for each in together]):
+            [combiner, *others] = {each.combiner for each in together}
+            if others or combiner is None or not loaded.isdisjoint(buffers):
                 return None
-    shared = {buffers: combiner for buffers, combiner in shared.items() if not places[buffers]}
+            shared[buffers] = combiner
     dense = (b.strides == dense_strides(b.shape, b.order, b.dtype.itemsize) for buffers in shared for b in buffers)
     return shared if all(dense) else None
 
@@ -128,7 +130,7 @@ def _divide(loop: ir.For) -> ir.Body | None:
     parts = _Chunk(chunk, chunks)
     for buffers, combiner in shared.items():
         (parts.share_array if buffers[0].shape else parts.share_scalar)(buffers, combiner)
-    piece = replace(loop, start=chunk * size, stop=apply("minimum", chunk * size + size, loop.stop))
+    piece = replace(loop, whole=loop.stop, start=chunk * size, stop=apply("minimum", chunk * size + size, loop.stop))
     body = [*parts.opening, parts.renaming(piece), *parts.closing]
     return [
         ir.Let(chunks, branch((THREAD_COUNT > 1) & (work > 2 * _WORK_PER_CHUNK), count, 1)),

@@ -9,7 +9,7 @@ from plait.ir import index
 from plait.ir import statement as ir
 from plait.ir.bounds import slope
 from plait.ir.expression import ZERO, Expr, constant, walk
-from plait.schedule.loops import declared_in
+from plait.schedule.loops import declared_in, has_loop
 
 WIDEST_INTERLEAVING = 16  # elements between lanes, up to which whole vectors are loaded and shuffled
 _LARGEST_LANE_BUFFER = 256
@@ -86,5 +86,10 @@ def _widened(loop: ir.For, vector_bytes: int) -> ir.For:
     elif not loop.across and work <= _SHORT_BODY and (sums == 1 or work > _TRIVIAL_BODY):
         vectors = 4
     lanes = min(native * vectors, _MOST_LANES)
-    divisible = index.exact_quotient(loop.stop - loop.start, constant(lanes)) is not None
+    # A piece of a loop that holds other loops may be cut anywhere.
+    extent = loop.stop - loop.start if loop.whole is None or (has_loop(loop.body) and not loop.across) else loop.whole
+    if index.exact_quotient(extent, constant(native)) is not None:
+        while index.exact_quotient(extent, constant(lanes)) is None:
+            lanes //= 2
+    divisible = index.exact_quotient(extent, constant(lanes)) is not None
     return replace(loop, lanes=lanes, tail=0 if divisible else native)
