@@ -28,7 +28,7 @@ def assert_same(got, want, *, exact=False, order=True):
             except AssertionError as error:
                 raise AssertionError(f"[{position}] {error}") from None
     elif sp.issparse(want):
-        assert_same(got.toarray(), want.toarray(), exact=exact)
+        assert_same(*((each.shape, each.tocoo().coords, each.tocoo().data) for each in (got, want)), exact=exact)
     elif isinstance(want, np.ndarray | np.generic | float):
         _assert_same_array(np.asarray(got), np.asarray(want), exact, order)
     elif not callable(want):

@@ -61,6 +61,17 @@ def reduction_of_one_element(x):
     return (-x).max()
 
 
+@hazard(grid(100_000, dtype=int), np.zeros(7, np.int32), np.zeros(7), np.zeros(7, int))
+def parallel_updates_in_unusual_forms(x, narrow, bracketed, highest):
+    for i in plait.parallel(len(x)):
+        narrow[x[i] % 7] += x[i]
+    for i in plait.parallel(len(x)):
+        bracketed[x[i] % 7] = bracketed[x[i] % 7] + x[i] + 1
+    for i in plait.parallel(len(x)):
+        if i > highest[x[i] % 7]:
+            highest[x[i] % 7] = i
+
+
 @pytest.mark.parametrize(("function", "args"), HAZARDS)
 def test_same_as_numpy(function, args):
     check(function, *args, exact=True)

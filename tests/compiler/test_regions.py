@@ -3,11 +3,13 @@
 import collections
 import dataclasses
 import functools
+import gc
 import os
 import pickle
 import subprocess
 import sys
 import types
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -189,3 +191,16 @@ def test_a_second_process_compiles_nothing(tmp_path):
         ).stdout
 
     assert [run(), run(), run(PLAIT_DISABLE="1")] == ["360000.0 1 0\n", "360000.0 0 1\n", "360000.0 0 0\n"]
+
+
+@pytest.mark.parametrize("function", [importable.__wrapped__, with_a_sort])
+def test_the_first_call_keeps_no_argument_alive(function):
+    compiled, x = plait.jit(function), grid(30) + 0
+    watcher = weakref.ref(x)
+    gc.disable()
+    try:
+        compiled(x)
+        del x
+        assert watcher() is None
+    finally:
+        gc.enable()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import sys
 import types
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -29,16 +30,24 @@ _USUAL_INT = 2**40  # an int argument this small can be added to indices with no
 class Inputs:
     """Lasts through every capture of one variant, so that a path keeps its symbols."""
 
-    def __init__(self, facts: Facts) -> None:
+    def __init__(self, facts: Facts, names: Sequence[str], values: Sequence[Any]) -> None:
         self.facts = facts
         self.guards: dict[tuple[Path, str, Any], Guard] = {}
         self.native: dict[Path, Variable | Window] = {}
-        self.objects: dict[Path, Any] = {}
+        self.arguments = {Path(None, "argument", name): value for name, value in zip(names, values)}
+        self.objects: dict[Path, Any] = {}  # behind the native inputs
         self.origins: dict[int, Path] = {}  # by id: the values that stand for a whole outside object
         self._values: dict[Path, Value] = {}
 
     def start_again(self) -> None:
         self._values, self.origins = {}, {}
+
+    def unread(self) -> dict[str, Value]:
+        return {path.key: Unread(path) for path in self.arguments}
+
+    def release(self) -> None:
+        """Lets go of the caller's arrays now: the evaluator's frames form cycles, and so outlive the call."""
+        self.arguments, self.objects, self._values = {}, {}, {}
 
     def guard(self, path: Path, test: str, expected: Any) -> None:
         self.guards.setdefault(
@@ -46,7 +55,7 @@ class Inputs:
         )
 
     def force(self, value: Value) -> Value:
-        return self.lift(value.object, value.path) if isinstance(value, Unread) else value
+        return self.lift(self.arguments[value.path], value.path) if isinstance(value, Unread) else value
 
     def lift(self, value: Any, path: Path) -> Value:
         if path not in self._values:
@@ -123,6 +132,7 @@ class Inputs:
             variable = self.facts.symbol(path.label, int(value)) if dtype == INT64 else Variable(path.label, dtype)
             self.native[path], self.objects[path] = variable, value
             self.facts.inputs.add(variable)
+            self.facts.arguments.add(variable)
             if dtype == INT64:
                 self.facts.prefer(index.less_equal(-_USUAL_INT, variable) & index.less_equal(variable, _USUAL_INT))
         expression = self.native[path]

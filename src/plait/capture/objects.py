@@ -16,7 +16,6 @@ from plait.ir.expression import Expr, serials
 class Unread:
     """An argument that nothing has looked at yet, and which therefore has no guard."""
 
-    object: Any
     path: Path
 
 

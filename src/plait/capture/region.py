@@ -20,7 +20,7 @@ from plait.capture import results, statements
 from plait.capture.flow import Flow, Terminated
 from plait.capture.frame import Frame
 from plait.capture.inputs import Inputs
-from plait.capture.objects import External, Unread
+from plait.capture.objects import External
 from plait.capture.paths import Path
 from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal
@@ -104,16 +104,13 @@ def _refused(error: Exception, inputs: Inputs) -> Refusal:
         for path in error.args[0]:
             inputs.guard(path.attribute("flags").attribute("writeable"), "is", inputs.objects[path].flags.writeable)
     if isinstance(error, Refusal):
-        return error
+        error.__context__ = None
+        return error.with_traceback(None)
     if isinstance(error, RecursionError):
         return Refusal("the code is nested too deeply")
     refusal = Refusal("the statement raises", array_work=False)
     refusal.invalid = True
     return refusal
-
-
-def _unread(names: Sequence[str], values: Sequence[Any]) -> dict[str, Value]:
-    return {name: Unread(value, Path(None, "argument", name)) for name, value in zip(names, values)}
 
 
 def capture_function(
@@ -125,13 +122,13 @@ def capture_function(
     general: bool,
 ) -> Captured:
     """The whole function, or nothing."""
-    inputs, liveness = Inputs(Facts(general=general)), Liveness(definition)
+    inputs, liveness = Inputs(Facts(general=general), names, values), Liveness(definition)
 
     def run(flow: Flow, external: External) -> None:
         def on_return(value: Value) -> NoReturn:
             results.leave(frame, value)
 
-        frame = Frame(flow, inputs, external, liveness, _unread(names, values), on_return)
+        frame = Frame(flow, inputs, external, liveness, inputs.unread(), on_return)
         statements.execute_all(definition.body, frame)
         on_return(None)
 
@@ -148,17 +145,16 @@ def capture_site(function: types.FunctionType, position: Position, values: Seque
         if assigned_names([statement]) & position.exposed:  # Python must see that assignment at once
             count = number + (not hasattr(statement, "body"))
             break
-    inputs = Inputs(Facts(general=general))
+    inputs = Inputs(Facts(general=general), position.names, values)
     stopped = _Stopped(0, Refusal("it assigns a name that a handler or a closure reads", array_work=False), False)
     stopped.refusal.nesting = [position.statements[0]]
     while count:
-        inputs = Inputs(Facts(general=general))
+        inputs.release()
+        inputs = Inputs(Facts(general=general), position.names, values)
         try:
-            captured = _evaluate(
-                inputs, function, position.statements[0].lineno, _site_run(inputs, position, values, count)
-            )
+            captured = _evaluate(inputs, function, position.statements[0].lineno, _site_run(inputs, position, count))
         except _Stopped as error:
-            stopped, count = error, error.count
+            stopped, count = _Stopped(error.count, error.refusal, error.wasted), error.count
         except _ReadOnly as error:
             return _in_python(inputs, count, _refused(error, inputs))
         else:
@@ -167,9 +163,7 @@ def capture_site(function: types.FunctionType, position: Position, values: Seque
     return _in_python(inputs, 1, stopped.refusal, stopped.wasted)
 
 
-def _site_run(
-    inputs: Inputs, position: Position, values: Sequence[Any], count: int
-) -> Callable[[Flow, External], None]:
+def _site_run(inputs: Inputs, position: Position, count: int) -> Callable[[Flow, External], None]:
     def run(flow: Flow, external: External) -> None:
         def answer(action: int, names: Sequence[str] | None) -> NoReturn:
             results.leave(frame, (action, tuple(frame.names.get(name, UNBOUND) for name in names or ())))
@@ -177,7 +171,7 @@ def _site_run(
         def on_return(value: Value) -> NoReturn:
             results.leave(frame, (RETURN, value))
 
-        frame = Frame(flow, inputs, external, position.liveness, _unread(position.names, values), on_return)
+        frame = Frame(flow, inputs, external, position.liveness, inputs.unread(), on_return)
         frame.loops.append(
             (lambda: answer(BREAK, position.names_on_break), lambda: answer(CONTINUE, position.names_on_continue))
         )

@@ -228,7 +228,11 @@ def _for(statement: ast.For, frame: Frame) -> None:
             )
 
         state = frame.state(loop.carried)
-        if items.unrolled or (items.count.is_constant and items.count.value <= _UNROLLED_TRIPS):
+        # Unrolling pays through constant indices, so a loop that only repeats its body is left alone.
+        is_indexed = not assigned_names([ast.Assign([statement.target], statement.iter)]).isdisjoint(
+            frame.liveness.before(statement.body[0])
+        )
+        if items.unrolled or (items.count.is_constant and items.count.value <= (_UNROLLED_TRIPS if is_indexed else 1)):
             for position in range(containers.known_count(frame, items)):
                 state = trip(state, constant(position))
             return loop.finish(state)

@@ -40,6 +40,8 @@ def read_matrix(path: Path) -> Matrix:
         if is_archive:
             return _as_csr(sp.load_npz(io.BytesIO(content)))
         text = gzip.decompress(content) if suffix == ".gz" else content
+        if 0 in scipy.io.mminfo(io.BytesIO(text + b"\n"))[:2]:  # mmread divides by the number of rows
+            raise MatrixError("it has no rows or no columns")
         # Without a final newline, SciPy 1.17 crashes on a file that is cut off after a space or within an exponent.
         return _as_csr(scipy.io.mmread(io.BytesIO(text + b"\n"), spmatrix=False))
     except MatrixError:

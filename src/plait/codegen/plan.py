@@ -243,9 +243,9 @@ class _Function(Statements):
         made.update(each.variable for each in inner if isinstance(each, ir.Let | ir.For))
         made.update(each.buffer for each in inner if isinstance(each, ir.Declare))
         made.update(*(each.references for each in inner if isinstance(each, ir.Bind)))
-        used: set[Variable | Buffer] = {
-            thing for each in inner for thing in (*ir.variables_read(each), *ir.buffers_read(each), *each.written())
-        }
+        used: set[Variable | Buffer] = set()
+        for each in inner:
+            used.update(ir.variables_read(each), ir.buffers_read(each), each.written())
         kernel, words = _Function(self.module, is_plan=False), []
         for position, thing in enumerate(sorted(used - made, key=lambda thing: thing.serial)):
             if isinstance(thing, Buffer) and not self.memory.places[thing].register:

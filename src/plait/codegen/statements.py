@@ -19,6 +19,7 @@ from plait.ir.expression import BOOL, INT64, Expr, apply
 from plait.runtime import INTERRUPTED, Target
 
 _POLL_BUDGET = 1 << 14
+_STRAIGHT = (ir.Store, ir.Let, ir.Declare, ir.Prefetch)
 
 
 @dataclass
@@ -40,7 +41,7 @@ def _certain_loads(body: ir.Body) -> Iterator[Expr]:
                 stack += node.args[:1] if node.op == "branch" else node.args
                 if node.op == "load":
                     yield node
-        if not isinstance(statement, ir.Store | ir.Let | ir.Declare | ir.Prefetch):
+        if not isinstance(statement, _STRAIGHT):
             return
 
 
@@ -55,6 +56,7 @@ class Statements:
         self.exits: dict[int, str] = {}
         self._blocks: dict[int, _Exit] = {}
         self._budget: str | None = None
+        self._changing: set[Buffer] = set()  # what may hold two values within one trip of the vector loop
 
     def exit_label(self, status: int) -> str:
         return self.exits.setdefault(status, f"exit{len(self.exits)}")
@@ -66,10 +68,16 @@ class Statements:
         with ExitStack() as remaining_lanes:
             for position, statement in enumerate(body):
                 self.stores.flush_before(statement)
+                if self.lanes.count > 1 and not (position and isinstance(body[position - 1], _STRAIGHT)):
+                    self._expect_loads(body[position:])
                 self._statement(statement)
                 if self.lanes.count > 1 and position + 1 < len(body) and self._may_jump(statement):
                     remaining_lanes.enter_context(self.lanes.where(self._staying()))
             self.stores.flush()
+
+    def _expect_loads(self, body: ir.Body) -> None:
+        loads = _certain_loads(body) if self.lanes.mask is None else ()
+        self.memory.expect(load for load in loads if all(self._changing.isdisjoint(at.buffers) for at in load.args))
 
     def _may_jump(self, statement: ir.Statement) -> bool:
         return any(isinstance(each, ir.Jump) and each.label in self._blocks for each in ir.every_statement([statement]))
@@ -203,12 +211,18 @@ class Statements:
         expressions, writer, lanes = self.expressions, self.writer, self.lanes
         stop, counter = expressions.evaluate(loop.stop), writer.counter(expressions.text(loop.start))
         last_start = writer.pure(f"sub i64 {stop.text}, {loop.lanes - 1}", stop)
-        lanes.count, lanes.variable = loop.lanes, loop.variable
+        lanes.count, lanes.variable = loop.tail or loop.lanes, loop.variable
         self.stores.open_sums(loop)
-        with writer.count(counter, last_start.text, loop.lanes) as first:
+        # A short row skips the wide sums altogether, as adding them up would cost more than the row.
+        has_whole = writer.here(f"icmp slt i64 {expressions.text(loop.start)}, {last_start.text}")
+        with (
+            writer.when(has_whole),
+            self.stores.wider_sums(loop.lanes),
+            writer.count(counter, last_start.text, loop.lanes) as first,
+        ):
             self._vector_trip(loop, first)
         if loop.tail:
-            self.stores.narrow_sums(loop.tail)
+            self.memory.forget(self.stores.partial_sums())
             with writer.count(counter, stop.text, loop.tail) as first:
                 left = expressions.evaluate(
                     apply("minimum", expressions.name(stop, INT64) - expressions.name(first, INT64), loop.tail)
@@ -233,9 +247,5 @@ class Statements:
             if isinstance(each, ir.Declare) or (isinstance(each, ir.Let) and lanes.varies(each.value)):
                 lanes.varying.add(each.buffer if isinstance(each, ir.Declare) else each.variable)
         writes = Counter(buffer for each in ir.every_statement(loop.body) for buffer in each.written())
-        changing = self.aliases.of_all(buffer for buffer, count in writes.items() if count > (buffer in lanes.varying))
-        steady = (
-            load for load in _certain_loads(loop.body) if all(changing.isdisjoint(at.buffers) for at in load.args)
-        )
-        self.memory.expect(steady)
+        self._changing = self.aliases.of_all(b for b, count in writes.items() if count > (b in lanes.varying))
         self.body(loop.body)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from plait.codegen.expressions import Expressions
@@ -37,7 +39,8 @@ class Stores:
         if memory.places[store.buffers[0]].register:
             values = store.values
             if store.combiner is not None:
-                in_order = values[-1] is self.lanes.variable
+                position = values[-1].args[0] if values[-1].op == "cast" else values[-1]
+                in_order = position is self.lanes.variable
                 values = store.combiner.combine([buffer.load() for buffer in store.buffers], values, in_order=in_order)
             self._set_registers(store.buffers, [expressions.evaluate(value) for value in values])
             return
@@ -114,9 +117,7 @@ class Stores:
             if not isinstance(store, ir.Store) or store.combiner is None or store.buffers in self._sums:
                 continue
             if store.buffers[0] not in own and self.memory.places[store.buffers[0]].register:
-                identity = store.combiner.identity([buffer.dtype for buffer in store.buffers])
-                start = [self.expressions.evaluate(value) for value in identity]
-                self._sums[store.buffers] = _Sum(store.combiner, self._partials(store.buffers, start))
+                self._sums[store.buffers] = _Sum(store.combiner, self._fresh_partials(store.buffers, store.combiner))
 
     def _partials(self, like: tuple[Buffer, ...], values: list[Operand]) -> tuple[Buffer, ...]:
         partials = tuple(Buffer(buffer.name, buffer.dtype) for buffer in like)
@@ -128,7 +129,24 @@ class Stores:
             self.memory.store_register(partial, value)
         return partials
 
-    def narrow_sums(self, count: int) -> None:
+    @contextmanager
+    def wider_sums(self, count: int) -> Iterator[None]:
+        """Goes up to `count` lanes for a while. The sums must still hold their identities."""
+        narrow, outer = self.lanes.count, {buffers: total.partials for buffers, total in self._sums.items()}
+        self.lanes.count = count
+        for buffers, total in self._sums.items():
+            total.partials = self._fresh_partials(buffers, total.combiner)
+        yield
+        self._narrow_sums(narrow)
+        for buffers, total in self._sums.items():
+            self._set_registers(outer[buffers], [self.memory.load(partial, ()) for partial in total.partials])
+            total.partials = outer[buffers]
+
+    def _fresh_partials(self, buffers: tuple[Buffer, ...], combiner: Combiner) -> tuple[Buffer, ...]:
+        identity = combiner.identity([buffer.dtype for buffer in buffers])
+        return self._partials(buffers, [self.expressions.evaluate(value) for value in identity])
+
+    def _narrow_sums(self, count: int) -> None:
         """Goes down to `count` lanes, combining the halves of each partial result."""
         lanes, expressions = self.lanes, self.expressions
         wide = lanes.count
@@ -152,8 +170,11 @@ class Stores:
         )
         return low, high
 
+    def partial_sums(self) -> list[Buffer]:
+        return [partial for total in self._sums.values() for partial in total.partials]
+
     def close_sums(self) -> None:
-        self.narrow_sums(1)
+        self._narrow_sums(1)
         sums, self._sums = self._sums, {}
         for buffers, total in sums.items():
             self.store(ir.Store(buffers, (), tuple(partial.load() for partial in total.partials), total.combiner))

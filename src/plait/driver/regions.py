@@ -111,6 +111,7 @@ class Region:
             if captured.program is not None and session.observe is not None:
                 session.observe(captured)
             variant = build_variant(captured, self.names, answer, session.statistics)
+            captured.inputs.release()
         except CompileError:
             raise
         except Exception as error:

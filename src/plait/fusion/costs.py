@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Set
 
 from plait import elementary
-from plait.ir.expression import Expr, Variable
+from plait.ir.expression import Expr, Variable, walk
 
 SMALL_EXTENT = 4
 GATHER_COST = 4
+DIVISIONS = ("quotient", "modulus", "floor_divide", "remainder")
 _OWN_COSTS = {"load": 0, "constant": 0, "variable": 0, "sum": 1, "product": 1, "cast": 1, "bitcast": 0, "select": 1}
 _OWN_COSTS |= {"branch": 3, "require": 1, "quotient": 12, "modulus": 12}
 
@@ -30,6 +31,8 @@ def cost(roots: Iterable[Expr], varying: Set[Variable] | None = None) -> int:
             indirect = [index for index in node.args if index.buffers]
             total += GATHER_COST * bool(indirect)
             stack += indirect
+            if any(index.op != "variable" and index.depth for index in node.args):
+                stack += [part for part in walk([node.value.offset(node.args)]) if part.op in DIVISIONS]
         else:
             total += _OWN_COSTS[node.op] if node.op in _OWN_COSTS else elementary.cost(node.op, node.args[0].dtype)
             stack += node.args

@@ -8,12 +8,13 @@ from __future__ import annotations
 from collections.abc import Set
 from dataclasses import replace
 
-from plait.fusion.costs import cost, is_small
+from plait.fusion.costs import DIVISIONS, cost, is_small
 from plait.fusion.usage import Usage, Use
 from plait.ir import statement as ir
 from plait.ir.aliasing import never_meet
 from plait.ir.buffer import Buffer
-from plait.ir.expression import TRUE, Expr, Variable, terms, walk
+from plait.ir.estimate import estimate
+from plait.ir.expression import TRUE, Expr, Variable, product, terms, walk
 from plait.ir.rewrite import Substitution
 
 _DEEPEST = 40  # keeps recursion shallow and substitution linear in long chains
@@ -84,9 +85,13 @@ def _should_inline(store: ir.Store, original: ir.Statement, usage: Usage) -> boo
 
 
 def _revisits(use: Use) -> bool:
-    """Whether the reader comes back to an element, through a broadcast or a sliding window."""
+    """Whether the reader comes back to an element, through a broadcast, a repeat or a sliding window."""
     axes = _long_axes(use.statement)
     if not axes <= use.load.variables:
+        return True
+    extents = use.statement.extents if isinstance(use.statement, ir.Store) else ()
+    divides = any(node.op in DIVISIONS for node in walk(use.load.args))
+    if divides and estimate(product(extents)) >= 2 * estimate(use.load.value.size):
         return True
     return any(sum(terms(position).get((axis,)) in (1, -1) for axis in axes) > 1 for position in use.load.args)
 

@@ -29,7 +29,9 @@ def share_common_definitions(program: ir.Program) -> ir.Program:
         for original in body:
             statement = original.map_expressions(change)
             key: object = None
-            if isinstance(statement, ir.Store) and statement.defines and all(map(usage.is_value, statement.buffers)):
+            if isinstance(statement, ir.Let) and statement.value.op == "load" and statement.variable.lower is None:
+                key = statement.value
+            elif isinstance(statement, ir.Store) and statement.defines and all(map(usage.is_value, statement.buffers)):
                 key = key_of(statement)
             earlier = known.get(key)
             if (
@@ -38,6 +40,7 @@ def share_common_definitions(program: ir.Program) -> ir.Program:
                 and not usage.is_written_between(ir.buffers_read(statement), earlier, original)
             ):
                 _redirect(statement, earlier, change)
+                result += [statement] if isinstance(statement, ir.Let) else []  # the shape of a buffer may name it
                 continue
             known[key] = original
             result.append(statement.map_blocks(lambda block: visit(block, known)))
@@ -47,6 +50,8 @@ def share_common_definitions(program: ir.Program) -> ir.Program:
 
 
 def _redirect(repeat: ir.Statement, first: ir.Statement, change: Substitution) -> None:
+    if isinstance(repeat, ir.Let) and isinstance(first, ir.Let):
+        change.variables[repeat.variable] = first.variable
     for old, new in zip(repeat.written(), first.written()):
 
         def load(*at: Expr, old: Buffer = old, new: Buffer = new) -> Expr:

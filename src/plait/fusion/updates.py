@@ -9,7 +9,7 @@ from collections import Counter
 from dataclasses import replace
 
 from plait.ir import statement as ir
-from plait.ir.bounds import interval, slope
+from plait.ir.bounds import coefficient_of, interval, slope
 from plait.ir.buffer import Buffer
 from plait.ir.combiner import ADD, Combiner
 from plait.ir.expression import BOOL, FLOAT64, INT64, ONE, TRUE, Expr, Variable, apply, cast, select
@@ -56,6 +56,21 @@ def _as_extreme(value: Expr) -> tuple[str, Expr, Expr] | None:
     return None
 
 
+def _addend(value: Expr, old: Expr) -> Expr | None:
+    """e, if the value is old + e, however the sum is bracketed."""
+    if value.op == "sum":
+        parts = coefficient_of(old, value)
+        return parts[1] if parts and parts[0] is ONE else None
+    if value.op not in ("add", "subtract"):
+        return None
+    first, second = value.args
+    if first is old:
+        return second if value.op == "add" else apply("negative", second)
+    if (rest := _addend(first, old)) is not None:
+        return apply(value.op, rest, second)
+    return _addend(apply("add", second, first), old) if value.op == "add" and second is old else None
+
+
 def _element_update(store: ir.Store, loaded: dict[Variable, Expr]) -> ir.Store | None:
     """b[k] = b[k] + e, and likewise with min and max."""
     if store.combiner or store.defines or store.scattered:
@@ -63,25 +78,18 @@ def _element_update(store: ir.Store, loaded: dict[Variable, Expr]) -> ir.Store |
     [buffer], value = store.buffers, store.values[0]
     own = buffer.load(*store.indices)
     value = Substitution({name: load for name, load in loaded.items() if load is own})(value)
-    if value.op == "cast" and buffer.dtype.kind == "f":
+    if value.op == "cast" and buffer.dtype.kind == value.args[0].dtype.kind == "f":
         value = value.args[0]
-    old = cast(own, value.dtype)
-    if len(value.args) < 2:
+    old, extreme = cast(own, value.dtype), _as_extreme(value)
+    combiner, update = ADD, _addend(value, old)
+    if extreme is not None and old in extreme[1:]:
+        combiner, update = Combiner(extreme[0]), extreme[2 if extreme[1] is old else 1]
+        if value.op == "select" and buffer.dtype.kind == "f":  # Python's max passes over a NaN that comes second
+            identity = combiner.identity([update.dtype])[0]
+            update = select(apply("isnan", update), identity, update) if extreme[2] is old else None
+    if update is None or buffer in update.buffers:
         return None
-    name, first, second = _as_extreme(value) or (value.op, value.args[0], value.args[1])
-    if (
-        name not in ("add", "subtract", *_OPPOSITE)
-        or old not in (first, second)
-        or (name == "subtract" and first is not old)
-    ):
-        return None
-    other = second if first is old else first
-    if buffer in other.buffers or (value.op == "select" and buffer.dtype.kind == "f" and second is not old):
-        return None
-    if value.op == "select" and buffer.dtype.kind == "f":  # Python's max passes over a NaN
-        other = select(apply("isnan", other), Combiner(name).identity([other.dtype])[0], other)
-    update = cast(apply("negative", other) if name == "subtract" else other, buffer.dtype)
-    return replace(store, values=(update,), combiner=ADD if name == "subtract" else Combiner(name))
+    return replace(store, values=(cast(update, buffer.dtype),), combiner=combiner)
 
 
 class _Accumulation:

@@ -34,4 +34,4 @@ def as_the_program_would() -> Iterator[None]:
     try:
         yield
     except (TypeError, ValueError, LookupError, ArithmeticError) as error:
-        raise Invalid(error) from None
+        raise Invalid(error.with_traceback(None)) from None

@@ -22,6 +22,7 @@ class Facts:
     def __init__(self, *, general: bool) -> None:
         self.general = general  # past the bound on variants, assume only what the meaning depends on
         self.inputs: set[Variable] = set()  # everything bound at entry; the integers among them have examples
+        self.arguments: set[Variable] = set()  # the inputs that are numbers rather than sizes of arrays
         self.examples: dict[Variable, Expr] = {}
         self.replacements: dict[Variable, Expr] = {}
         self.guards: Body = []
@@ -175,7 +176,8 @@ class Facts:
             return False
         if self.decide(index.less(ZERO, divisor)) is not True or self.example(rest) != 0:
             return False
-        self.assume(index.equal(rest, ZERO))
+        if self.known(index.equal(rest, ZERO)) is None:
+            self.assume(index.equal(rest, ZERO))
         factor = self.symbol(f"{dividend.name}_part", self.example(whole) or 0, 0, LARGEST_EXTENT)
         self.guards.append(Let(factor, whole))
         self.adopt(index.less(0, factor))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from plait.ir.expression import BOOL, FALSE, DType, Expr, apply, bitcast, cast, constant, select
+from plait.ir.expression import BOOL, DType, Expr, apply, bitcast, cast, constant, select
 
 _ON_BOOL = {"add": "bitwise_or", "maximum": "bitwise_or", "multiply": "bitwise_and", "minimum": "bitwise_and"}
 
@@ -41,8 +41,12 @@ class Combiner:
         """`in_order` promises that the update's position is later than the state's."""
         old, new = state[0], update[0]
         beats = "greater" if self.name in ("argmax", "maximum") else "less"
+        if self.name in ("argmax", "argmin") and in_order:  # the position moves just when the bits of the value do
+            [extreme] = Combiner("maximum" if self.name == "argmax" else "minimum").combine([old], [new])
+            bits = np.dtype(f"i{old.dtype.itemsize}") if old.dtype.kind == "f" else old.dtype
+            return extreme, select(apply("equal", bitcast(extreme, bits), bitcast(old, bits)), state[1], update[1])
         if self.name in ("argmax", "argmin"):
-            earlier = FALSE if in_order else update[1] < state[1]
+            earlier = update[1] < state[1]
             wins = apply(beats, new, old) | (apply("equal", new, old) & earlier)
             if old.dtype.kind == "f":  # the first NaN beats everything
                 wins = wins | (apply("isnan", new) & (~apply("isnan", old) | earlier))

@@ -126,6 +126,9 @@ def divide(dividend: Index, divisor: Index) -> tuple[Expr, Expr]:
             if remainder is ZERO or nonnegative(divisor - remainder - 1):
                 return shifted, remainder
             return shifted + node("quotient", INT64, (remainder, divisor)), node("modulus", INT64, (remainder, divisor))
+        if nonnegative(-dividend) and nonnegative(divisor - 1):  # n + -n % d is then plainly a multiple of d
+            rounded_up = divide(divisor - 1 - dividend, divisor)[0]
+            return -rounded_up, dividend + rounded_up * divisor
     return apply("floor_divide", dividend, divisor), apply("remainder", dividend, divisor)
 
 

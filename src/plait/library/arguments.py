@@ -91,6 +91,8 @@ def require_shape(graph: Graph, shape: Sequence[Expr], expected: Sequence[Expr],
 
 def describe(value: Value) -> str:
     kind = getattr(value, "type", None)
+    if kind is np.ndarray:
+        return f"an array of the unsupported dtype {value.object.dtype}"
     return f"a value of type {(kind if isinstance(kind, type) else type(value)).__name__}"
 
 
@@ -127,15 +129,19 @@ def as_integer(graph: Graph, value: Value) -> Expr:
     return convert(graph, scalar, INT64)
 
 
+def compiled_in(graph: Graph, value: Expr) -> Expr:
+    """An int argument as a constant, if it is small. What is derived from sizes stays symbolic."""
+    example = graph.facts.example(value) if value in graph.facts.arguments and not graph.facts.general else None
+    return constant(graph.facts.pin(value)) if example is not None and 0 < example <= SMALL_EXTENT else value
+
+
 def as_extents(graph: Graph, shape: Value) -> list[Expr]:
     """The integers of a shape argument. Small ones after the first are compiled in."""
     if isinstance(shape, Array) and shape.shape:
         raise Refusal("a shape is given as an array")
     extents = [as_integer(graph, item) for item in (shape if isinstance(shape, list | tuple) else [shape])]
     for position, extent in enumerate(extents):
-        example = graph.facts.example(extent)
-        if position and not graph.facts.general and example is not None and 0 < example <= SMALL_EXTENT:
-            extents[position] = constant(graph.facts.pin(extent))
+        extents[position] = compiled_in(graph, extent) if position else extent
     return extents
 
 

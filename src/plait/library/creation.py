@@ -94,8 +94,9 @@ def array(
     wanted, order = as_dtype(dtype, source.dtype), order or "K"
     if copy is False or isinstance(copy, Scalar):
         raise Refusal("copy=False is not supported")
-    fits = wanted == source.dtype and (order in "KA" or is_contiguous(graph, source, as_order(graph, order, source)))
-    result = source if fits and (copy is None or source is not object) else _copy(graph, source, wanted, order)
+    may_keep = wanted == source.dtype and (copy is None or source is not object)
+    keeps = may_keep and (order in "KA" or is_contiguous(graph, source, as_order(graph, order, source)))
+    result = source if keeps else _copy(graph, source, wanted, order)
     return with_rank(result, graph.static(ndmin, "the rank"))
 
 

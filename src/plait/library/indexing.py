@@ -14,7 +14,7 @@ from plait.ir.buffer import Shape
 from plait.ir.combiner import Combiner
 from plait.ir.estimate import memory_order
 from plait.ir.expression import BOOL, INT64, ONE, TRUE, UINT64, ZERO, Expr, apply, cast, select, terms
-from plait.library.arguments import as_array, as_integer, convert
+from plait.library.arguments import as_array, as_integer, compiled_in, convert
 from plait.library.broadcasting import common_shape, stretch
 from plait.library.masks import nonzero
 from plait.library.ufuncs import assign
@@ -56,7 +56,7 @@ def trip_count(graph: Graph, start: Expr, stop: Expr, step: Expr) -> Expr:
 
 def slice_range(graph: Graph, key: slice, extent: Expr) -> Range:
     """The indices that a slice picks from an axis."""
-    step = ONE if key.step is None else as_integer(graph, key.step)
+    step = ONE if key.step is None else compiled_in(graph, as_integer(graph, key.step))
     graph.check(~index.equal(step, 0), ValueError("slice step cannot be zero"))
     forward = graph.decide(index.less(0, step), "the direction of a slice")
     low, high = (ZERO, extent) if forward else (-ONE, extent - 1)

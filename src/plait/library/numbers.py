@@ -75,7 +75,7 @@ def _on_integers(graph: Graph, op: str, left: Expr, right: Expr) -> Expr:
     if op in ("add", "subtract", "multiply"):
         return checked(graph, op, left, right)
     if op in ("floor_divide", "remainder"):
-        for operand in (left, right):
+        for operand in (left, -left, right):
             graph.facts.adopt(index.less_equal(0, operand) if isinstance(operand, Variable) else TRUE)
         graph.check(~index.equal(right, 0), ZeroDivisionError("integer division or modulo by zero"))
         graph.check(~(index.equal(left, -(2**63)) & index.equal(right, -1)), None)

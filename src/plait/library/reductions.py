@@ -12,7 +12,22 @@ from plait.graph.errors import Invalid, Refusal, as_the_program_would
 from plait.graph.values import Array, Scalar, Value, as_scalar, supported
 from plait.ir import index
 from plait.ir.combiner import Combiner
-from plait.ir.expression import BOOL, FLOAT32, FLOAT64, ONE, ZERO, DType, Expr, apply, branch, cast, product, select
+from plait.ir.expression import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    ONE,
+    ZERO,
+    DType,
+    Expr,
+    apply,
+    branch,
+    cast,
+    product,
+    select,
+)
 from plait.library.arguments import as_array, as_axes, as_axis, as_dtype, as_flag, convert
 from plait.library.broadcasting import elementwise
 from plait.library.tables import FUNCTIONS, METHODS, function
@@ -129,8 +144,14 @@ def _position(
         raise Refusal(f"{name} is not supported along an axis of a scalar")
     axes = range(array.rank) if axis is None else [as_axis(graph, axis, array.rank)]
     _require_elements(graph, array, axes, name)
-    _, found = _reduce_axes(graph, array, axes, lambda at, number: (array.at(*at), number), Combiner(name), keepdims)
-    return into(graph, graph.result(graph.define(found.shape, found.at)), out)
+    count = product(array.shape[number] for number in axes)
+    graph.facts.adopt(index.less(count, 2**31))
+    # Positions as narrow as the values need no shuffles between the two.
+    counter = INT32 if array.dtype.itemsize <= 4 and graph.facts.known(index.less(count, 2**31)) else INT64
+    _, found = _reduce_axes(
+        graph, array, axes, lambda at, number: (array.at(*at), cast(number, counter)), Combiner(name), keepdims
+    )
+    return into(graph, graph.result(graph.define(found.shape, lambda *at: cast(found.at(*at), INT64))), out)
 
 
 for _name, _definition in {

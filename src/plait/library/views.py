@@ -314,8 +314,10 @@ def reshape(graph: Graph, a: Value, /, shape: Value, order: Value = "C") -> Arra
             graph.facts.adopt(index.equal(old, new))
     if array.rank > 1 and len(extents) > 1 and extents[-1].is_constant and extents[-1].value > 0:
         graph.facts.adopt(index.equal(array.shape[-1], extents[-1]))  # the code spells out the length of a row
-    for part in walk(extents):  # n // k in a shape nearly always means that k divides n
-        if part.op == "quotient":
+    for part in walk(
+        extents if product(extents) is not array.size else ()
+    ):  # n // k in a shape nearly always means that k divides n
+        if part.op == "quotient" and part not in walk(array.shape):
             graph.facts.adopt(index.equal(index.divide(*part.args)[1], 0))
     extents = _solve_shape(graph, extents, array.size)
     if order == "A":

@@ -45,7 +45,10 @@ def _is_independent(loop: ir.For, aliases: Aliases) -> bool:
     for buffer in {store.buffers[0] for store in stores}:
         combiners = {store.combiner for store in stores if store.buffers[0] is buffer}
         only_combined = None not in combiners and len(combiners) == 1 and not aliases.of(buffer) & read
-        if loop.independent and buffer.shape and (only_combined or combiners == {None}):
+        # A plain store that may depend on the element's old value could be an update in a form not recognised.
+        places = [store.indices for store in stores if store.buffers[0] is buffer]
+        is_plain = combiners == {None} and (not aliases.of(buffer) & read or bool(own_indices(loop, places)))
+        if loop.independent and buffer.shape and is_plain:
             continue
         if only_combined and (loop.independent or buffer.dtype.kind != "f" or not buffer.shape):
             continue
