@@ -57,6 +57,11 @@ def bounds_beyond_int64_in_a_proof(x, k):
 
 
 @hazard(grid(1))
+def definition_that_uses_an_axis_of_extent_one(x):
+    return x + np.arange(x.size)
+
+
+@hazard(grid(1))
 def reduction_of_one_element(x):
     return (-x).max()
 
@@ -70,6 +75,13 @@ def parallel_updates_in_unusual_forms(x, narrow, bracketed, highest):
     for i in plait.parallel(len(x)):
         if i > highest[x[i] % 7]:
             highest[x[i] % 7] = i
+
+
+@hazard(grid(100_000), np.zeros(2), np.zeros(2))
+def parallel_update_of_a_chosen_array(x, a, b):
+    for i in plait.parallel(len(x)):
+        target = a if x[i] > 50 else b
+        target[0] += x[i]
 
 
 @pytest.mark.parametrize(("function", "args"), HAZARDS)

@@ -208,3 +208,45 @@ def test_ctrl_c_stops_an_endless_loop(tmp_path):
             assert child.communicate(timeout=20)[0] == "stopped\n"
         finally:
             child.kill()
+
+
+def assembly_by_index_mesh(blocks, nodes):
+    stiffness = np.zeros((9, 9))
+    for e in range(len(nodes)):
+        stiffness[np.ix_(nodes[e], nodes[e])] += blocks[e]
+    return stiffness
+
+
+def neighbours_by_ndindex(blocks, nodes):
+    out = np.zeros(nodes.shape)
+    for i, j in np.ndindex(nodes.shape):
+        out[i, j] = nodes[(i + 1) % len(nodes), j]
+        out[i, j] += math.hypot(i, j, nodes[i - 1, j])
+    return out
+
+
+def sums_of_generators(blocks, nodes):
+    return sum(blocks[e, k, k] * step for e in range(len(blocks)) for k in range(3) for step in (-1, 0, 1, 2) if e % 3)
+
+
+def first_position(row, wanted):
+    for position, value in enumerate(row):
+        if value == wanted:
+            return position
+    return None
+
+
+def optional_results(blocks, nodes):
+    total = 0
+    for row in nodes:
+        position = first_position(row, 2)
+        if position is not None:
+            total += position
+    return total
+
+
+@pytest.mark.parametrize(
+    "function", [assembly_by_index_mesh, neighbours_by_ndindex, sums_of_generators, optional_results]
+)
+def test_idioms_of_simulation_code(function):
+    check(function, grid(21, 3, 3), grid(21, 3, dtype=int) % 9)

@@ -12,9 +12,9 @@ import numpy as np
 
 from plait.capture import containers, expressions, printing
 from plait.capture.frame import Frame
-from plait.capture.objects import Items, LocalDict, LocalList
+from plait.capture.objects import LocalDict, LocalList
 from plait.graph.errors import Invalid, Refusal
-from plait.graph.values import Array, Value, as_scalar, is_static, python_number
+from plait.graph.values import Array, Items, Value, as_scalar, is_static, python_number
 from plait.ir import index
 from plait.ir.expression import FALSE, TRUE
 

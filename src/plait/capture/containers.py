@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import types
 from typing import Any
 
 from plait.capture.frame import Frame
-from plait.capture.objects import Bound, External, Items, LocalDict, LocalList
+from plait.capture.objects import Bound, External, LocalDict, LocalList
 from plait.capture.paths import Path
 from plait.graph.errors import Invalid, Refusal, as_the_program_would
-from plait.graph.values import Array, Method, Range, Record, Scalar, Value, is_static, python_number
+from plait.graph.values import Array, Items, Method, Range, Record, Scalar, Value, is_static, python_number
 from plait.ir import index
 from plait.ir.expression import Expr, constant
 from plait.library import protocols, views
 from plait.library.arguments import as_integer, describe
 
 MOST_UNROLLED = 64
+_FEW = 4
 _MISSING = object()
 
 
@@ -197,6 +199,10 @@ def items_of(frame: Frame, value: Value) -> Items:
             return value[position.value]
 
         return Items(constant(count), item, unrolled=True)
+    if type(value) is tuple and 1 < len(value) <= _FEW and all(type(item) is int for item in value):
+        steps = {later - earlier for earlier, later in itertools.pairwise(value)}
+        if len(steps) == 1 and 0 not in steps:  # such as (-1, 0, 1), which then need not unroll
+            return items_of(frame, range(value[0], value[-1] + min(steps), min(steps)))
     if isinstance(value, tuple | list | str):
         return _listed(list(value))
     raise Refusal(f"{describe(value)} is iterated in Python", array_work=protocols.holds_arrays(value))

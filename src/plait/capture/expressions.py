@@ -8,6 +8,7 @@ import operator
 from typing import Any
 
 from plait.capture import calls, containers
+from plait.capture.flow import State
 from plait.capture.frame import Frame
 from plait.capture.objects import Closure, Deferred, Either, External, LocalDict, LocalList
 from plait.graph.errors import Refusal, as_the_program_would
@@ -271,6 +272,30 @@ def _comprehend(element: ast.expr, generators: list[ast.comprehension], frame: F
     return results
 
 
+def _running_sum(element: ast.expr, generators: list[ast.comprehension], frame: Frame, total: Value) -> Value:
+    """`sum` over a generator expression, as the loops that it stands for."""
+    if not generators:
+        return operate(frame, operator.add, total, evaluate(element, frame))
+    generator, flow = generators[0], frame.flow
+    items = containers.items_of(frame, evaluate(generator.iter, frame))
+
+    def trip(state: State, position: Expr) -> State:
+        scope: State = {}
+        frame.comprehensions.append(scope)
+        try:
+            unpack(generator.target, items.item(position), frame, scope.__setitem__)
+            wanted = condition(ast.BoolOp(ast.And(), generator.ifs), frame) if generator.ifs else TRUE
+            return flow.branch(
+                wanted, lambda: {"sum": _running_sum(element, generators[1:], frame, state["sum"])}, lambda: state
+            )
+        finally:
+            frame.comprehensions.pop()
+
+    if items.unrolled or (items.count.is_constant and items.count.value <= containers.MOST_UNROLLED):
+        return functools.reduce(trip, map(constant, range(containers.known_count(frame, items))), {"sum": total})["sum"]
+    return flow.counted_loop({"sum": total}, items, "trip", trip)["sum"]
+
+
 @evaluate.register
 def _list_comprehension(node: ast.ListComp, frame: Frame) -> Value:
     return LocalList(_comprehend(node.elt, node.generators, frame))
@@ -338,6 +363,9 @@ def message(node: ast.expr, frame: Frame) -> Value:
 def _call(node: ast.Call, frame: Frame) -> Value:
     if not isinstance(node.func, ast.Attribute):
         function = evaluate(node.func, frame)
+        match node:
+            case ast.Call(_, [ast.GeneratorExp(element, generators)], []) if function is sum:
+                return _running_sum(element, generators, frame, 0)
         return calls.call(frame, function, *_arguments(node, frame, function))
     owner, name = evaluate(node.func.value, frame), node.func.attr
     if not isinstance(owner, Either):
@@ -348,9 +376,7 @@ def _call(node: ast.Call, frame: Frame) -> Value:
 
 def _arguments(node: ast.Call, frame: Frame, function: Value) -> tuple[tuple[Value, ...], dict[str, Value]]:
     match node.args:
-        case [ast.GeneratorExp(element, generators)] if any(
-            function is whole for whole in (sum, min, max, tuple, list)
-        ):
+        case [ast.GeneratorExp(element, generators)] if any(function is whole for whole in (min, max, tuple, list)):
             args: tuple[Value, ...] = (_comprehend(element, generators, frame),)
         case _ if function is print and not any(isinstance(arg, ast.Starred) for arg in node.args):
             args = tuple(message(arg, frame) for arg in node.args)

@@ -10,10 +10,10 @@ from plait.capture.merging import Moves, Place, alternatives, by_tag, held_as, h
 from plait.capture.objects import Either
 from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal
-from plait.graph.values import Scalar, Value, as_scalar
+from plait.graph.values import Items, Scalar, Value, as_scalar
 from plait.ir import index
 from plait.ir import statement as ir
-from plait.ir.expression import DType, Expr, Variable, cast, constant, select, serials
+from plait.ir.expression import ZERO, DType, Expr, Variable, cast, constant, select, serials
 from plait.ir.rewrite import substitute
 
 State = dict[str, Value]
@@ -170,6 +170,12 @@ class Flow:
             return self.choose(index.equal(either.tag, position), this, lambda: from_position(position + 1))
 
         return _without_tag(from_position(0), either)
+
+    def counted_loop(self, entry: State, items: Items, name: str, trip: Callable[[State, Expr], State]) -> State:
+        def make() -> ir.For:
+            return ir.For([], index.axis(items.count, name), ZERO, items.count, independent=items.parallel)
+
+        return self.loop(entry, make, lambda state, made: trip(state, made.variable))
 
     def loop(self, entry: State, make: Callable[[], ir.For | ir.Loop], trip: Callable[[State, Any], State]) -> State:
         """Evaluates a trip again and again, until the homes of the carried values take what it hands back."""

@@ -74,18 +74,6 @@ class Either(Symbolic):
     alternatives: tuple[Value, ...]
 
 
-@dataclass(eq=False)
-class Items(Symbolic):
-    """What iterating gives: `item(position)` for positions below `count`. An iterator can be `spent`."""
-
-    count: Expr
-    item: Callable[[Expr], Value]
-    unrolled: bool = False  # whether `item` needs a constant position
-    parallel: bool = False
-    spent: bool = False
-    serial: int = field(default_factory=lambda: next(serials))
-
-
 @dataclass(frozen=True, eq=False)
 class Deferred(Symbolic):
     """A call with no side effect whose result only Python needs, such as an exception or its message."""

@@ -161,7 +161,7 @@ def leave(frame: Frame, value: Value, *, raises: bool = False, chosen: dict[Eith
         either: Either = undecided.args[0]
     else:
         outcome = Outcome(recipe, tuple(exporter.slots), raises, graph.location)
-        graph.emit(ir.Return(tuple(exporter.operands), graph.add_exit(outcome)))
+        graph.emit(ir.Return(tuple(exporter.operands), graph.add_exit(outcome), fails=raises and not exporter.operands))
         raise Terminated
     frame.flow.dispatch(
         lambda option: leave(frame, value, raises=raises, chosen={**exporter.chosen, either: option}), either

@@ -10,12 +10,11 @@ from typing import NoReturn
 from plait.capture import containers, expressions, results
 from plait.capture.flow import Join, State
 from plait.capture.frame import Frame
-from plait.capture.objects import Deferred, External, Items
+from plait.capture.objects import Deferred, External
 from plait.graph.errors import Refusal
 from plait.graph.values import Array, Transparent, Value
-from plait.ir import index
 from plait.ir import statement as ir
-from plait.ir.expression import ZERO, Expr, constant
+from plait.ir.expression import Expr, constant
 from plait.library import protocols
 from plait.source import UNBOUND, assigned_names, is_temporary
 
@@ -217,9 +216,17 @@ def _run_loop(statement: ast.For | ast.While, frame: Frame, run: Callable[[_Loop
     frame.names = before | frame.flow.block(lambda end: run(_LoopRun(statement, frame, end)))
 
 
+def _is_worth_unrolling(statement: ast.For, count: Expr, frame: Frame) -> bool:
+    """Unrolling pays through constant indices, so not for a body that only repeats, or that searches."""
+    names = {node.id for node in ast.walk(statement.target) if isinstance(node, ast.Name)}
+    is_indexed = not names.isdisjoint(frame.liveness.before(statement.body[0]))
+    searches = any(isinstance(node, ast.While) for node in ast.walk(statement))
+    return count.is_constant and count.value <= (_UNROLLED_TRIPS if is_indexed and not searches else 1)
+
+
 @execute.register
 def _for(statement: ast.For, frame: Frame) -> None:
-    items: Items = containers.items_of(frame, expressions.evaluate(statement.iter, frame))
+    items = containers.items_of(frame, expressions.evaluate(statement.iter, frame))
 
     def run(loop: _LoopRun) -> State:
         def trip(state: State, position: Expr) -> State:
@@ -228,20 +235,12 @@ def _for(statement: ast.For, frame: Frame) -> None:
             )
 
         state = frame.state(loop.carried)
-        # Unrolling pays through constant indices, so a loop that only repeats its body is left alone.
-        is_indexed = not assigned_names([ast.Assign([statement.target], statement.iter)]).isdisjoint(
-            frame.liveness.before(statement.body[0])
-        )
-        if items.unrolled or (items.count.is_constant and items.count.value <= (_UNROLLED_TRIPS if is_indexed else 1)):
+        if items.unrolled or _is_worth_unrolling(statement, items.count, frame):
             for position in range(containers.known_count(frame, items)):
                 state = trip(state, constant(position))
             return loop.finish(state)
         name = statement.target.id if isinstance(statement.target, ast.Name) else "trip"
-
-        def make() -> ir.For:
-            return ir.For([], index.axis(items.count, name), ZERO, items.count, independent=items.parallel)
-
-        return loop.finish(frame.flow.loop(state, make, lambda state, made: trip(state, made.variable)))
+        return loop.finish(frame.flow.counted_loop(state, items, name, trip))
 
     _run_loop(statement, frame, run)
 

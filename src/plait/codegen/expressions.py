@@ -11,9 +11,9 @@ from plait.codegen.lanes import Lanes
 from plait.codegen.llvm_types import literal, number
 from plait.codegen.memory import Memory
 from plait.codegen.writer import Operand, Writer
-from plait.ir.bounds import slope
+from plait.ir.bounds import nonnegative, slope
 from plait.ir.combiner import Combiner
-from plait.ir.expression import INT64, ONE, DType, Expr, Variable, node
+from plait.ir.expression import INT64, ONE, DType, Expr, Variable, node, select
 from plait.ir.rewrite import substitute
 from plait.runtime import Target
 
@@ -47,6 +47,8 @@ class Expressions:
                 return self._sum(expression)
             case "product":
                 return self._chain("mul", [self.evaluate(arg) for arg in args])
+            case "modulus" if nonnegative(2 * args[1] - args[0] - 1):  # an index that wraps round at most once
+                return self.evaluate(select(args[0] < args[1], args[0], args[0] - args[1]))
             case "quotient" | "modulus":
                 divisor = (
                     args[1] if args[1].is_constant and args[1].value > 0 else node("maximum", INT64, (args[1], ONE))

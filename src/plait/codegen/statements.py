@@ -221,6 +221,13 @@ class Statements:
             writer.count(counter, last_start.text, loop.lanes) as first,
         ):
             self._vector_trip(loop, first)
+        if loop.tail and loop.repeats:
+            latest = expressions.name(stop, INT64) - loop.tail
+            with (
+                writer.when(expressions.text(loop.start <= latest)),
+                writer.count(counter, stop.text, loop.tail) as first,
+            ):
+                self._vector_trip(loop, expressions.evaluate(apply("minimum", expressions.name(first, INT64), latest)))
         if loop.tail:
             self.memory.forget(self.stores.partial_sums())
             with writer.count(counter, stop.text, loop.tail) as first:

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Set
 
 from plait import elementary
 from plait.ir.expression import Expr, Variable, walk
+from plait.ir.index import DIVISIONS
 
 SMALL_EXTENT = 4
 GATHER_COST = 4
-DIVISIONS = ("quotient", "modulus", "floor_divide", "remainder")
 _OWN_COSTS = {"load": 0, "constant": 0, "variable": 0, "sum": 1, "product": 1, "cast": 1, "bitcast": 0, "select": 1}
 _OWN_COSTS |= {"branch": 3, "require": 1, "quotient": 12, "modulus": 12}
 

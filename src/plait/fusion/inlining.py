@@ -8,13 +8,14 @@ from __future__ import annotations
 from collections.abc import Set
 from dataclasses import replace
 
-from plait.fusion.costs import DIVISIONS, cost, is_small
+from plait.fusion.costs import cost, is_small
 from plait.fusion.usage import Usage, Use
 from plait.ir import statement as ir
 from plait.ir.aliasing import never_meet
 from plait.ir.buffer import Buffer
 from plait.ir.estimate import estimate
-from plait.ir.expression import TRUE, Expr, Variable, product, terms, walk
+from plait.ir.expression import TRUE, ZERO, Expr, Variable, product, terms, walk
+from plait.ir.index import DIVISIONS
 from plait.ir.rewrite import Substitution
 
 _DEEPEST = 40  # keeps recursion shallow and substitution linear in long chains
@@ -57,7 +58,8 @@ class _Definition:
         self.store = store
 
     def __call__(self, *indices: Expr) -> Expr:
-        names = {axis: at for axis, at in zip(self.store.indices, indices) if isinstance(axis, Variable)}
+        names: dict[Variable, Expr] = dict.fromkeys(self.store.axes, ZERO)  # an axis of extent 1 is in no index
+        names.update((axis, at) for axis, at in zip(self.store.indices, indices) if isinstance(axis, Variable))
         return Substitution(names)(self.store.values[0])
 
 

@@ -25,7 +25,7 @@ def share_common_definitions(program: ir.Program) -> ir.Program:
         return store.combiner, len(kept), *map(rename, (*store.values, *(extent for _, extent in pairs), store.where))
 
     def visit(body: ir.Body, outer: dict[object, ir.Statement]) -> ir.Body:
-        known, result = dict(outer), []
+        known, result = dict(outer), ir.Body()
         for original in body:
             statement = original.map_expressions(change)
             key: object = None

@@ -83,10 +83,11 @@ def _element_update(store: ir.Store, loaded: dict[Variable, Expr]) -> ir.Store |
     old, extreme = cast(own, value.dtype), _as_extreme(value)
     combiner, update = ADD, _addend(value, old)
     if extreme is not None and old in extreme[1:]:
-        combiner, update = Combiner(extreme[0]), extreme[2 if extreme[1] is old else 1]
+        combiner, other = Combiner(extreme[0]), extreme[2] if extreme[1] is old else extreme[1]
+        update = other
         if value.op == "select" and buffer.dtype.kind == "f":  # Python's max passes over a NaN that comes second
-            identity = combiner.identity([update.dtype])[0]
-            update = select(apply("isnan", update), identity, update) if extreme[2] is old else None
+            identity = combiner.identity([other.dtype])[0]
+            update = select(apply("isnan", other), identity, other) if extreme[2] is old else None
     if update is None or buffer in update.buffers:
         return None
     return replace(store, values=(cast(update, buffer.dtype),), combiner=combiner)

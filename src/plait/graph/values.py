@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from plait.graph.errors import Refusal
 from plait.ir.bounds import INT64_RANGE, slope
 from plait.ir.buffer import Buffer, Shape
 from plait.ir.estimate import memory_order, paces
-from plait.ir.expression import BOOL, FLOAT64, INT64, ONE, ZERO, DType, Expr, constant, product
+from plait.ir.expression import BOOL, FLOAT64, INT64, ONE, ZERO, DType, Expr, constant, product, serials
 from plait.ir.index import axis
 from plait.ir.statement import Window
 
@@ -154,6 +154,18 @@ class Range(Symbolic):
     @classmethod
     def of(cls, known: range) -> Range:
         return cls(constant(known.start), constant(known.stop), constant(known.step), constant(len(known)))
+
+
+@dataclass(eq=False)
+class Items(Symbolic):
+    """What iterating gives: `item(position)` for positions below `count`. An iterator can be `spent`."""
+
+    count: Expr
+    item: Callable[[Expr], Value]
+    unrolled: bool = False  # whether `item` needs a constant position
+    parallel: bool = False
+    spent: bool = False
+    serial: int = field(default_factory=lambda: next(serials))
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,8 @@ from plait.ir.expression import (
 )
 
 Index = Expr | int
+_QUOTIENT_OF = {"modulus": "quotient", "remainder": "floor_divide"}
+DIVISIONS = (*_QUOTIENT_OF, *_QUOTIENT_OF.values())
 
 
 def axis(extent: Expr, name: str = "i") -> Variable:
@@ -134,14 +136,14 @@ def divide(dividend: Index, divisor: Index) -> tuple[Expr, Expr]:
 
 def _divisions(expression: Expr) -> list[Expr]:
     atoms = dict.fromkeys(factor for monomial in terms(expression) for factor in monomial)
-    return [atom for atom in atoms if atom.op in ("quotient", "modulus")]
+    return [atom for atom in atoms if atom.op in DIVISIONS]
 
 
 def recombine(expression: Expr) -> Expr:
     """d * (x // d) + x % d -> x, at any scale and depth."""
-    while remainders := [atom for atom in _divisions(expression) if atom.op == "modulus"]:
+    while remainders := [atom for atom in _divisions(expression) if atom.op in _QUOTIENT_OF]:
         for atom in remainders:
-            spelled_out = atom.args[0] - atom.args[1] * node("quotient", INT64, atom.args)
+            spelled_out = atom.args[0] - atom.args[1] * node(_QUOTIENT_OF[atom.op], INT64, atom.args)
             candidate = ZERO
             for monomial, coefficient in terms(expression).items():
                 term = constant(coefficient)

@@ -91,6 +91,8 @@ def require_shape(graph: Graph, shape: Sequence[Expr], expected: Sequence[Expr],
 
 def describe(value: Value) -> str:
     kind = getattr(value, "type", None)
+    if isinstance(value, list | dict):
+        kind = list if isinstance(value, list) else dict
     if kind is np.ndarray:
         return f"an array of the unsupported dtype {value.object.dtype}"
     return f"a value of type {(kind if isinstance(kind, type) else type(value)).__name__}"

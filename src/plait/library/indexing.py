@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal
 from plait.graph.values import Array, Range, Scalar, Value, as_scalar
@@ -17,6 +19,7 @@ from plait.ir.expression import BOOL, INT64, ONE, TRUE, UINT64, ZERO, Expr, appl
 from plait.library.arguments import as_array, as_integer, compiled_in, convert
 from plait.library.broadcasting import common_shape, stretch
 from plait.library.masks import nonzero
+from plait.library.tables import function
 from plait.library.ufuncs import assign
 from plait.library.views import drop_axes
 
@@ -250,6 +253,18 @@ def set_item(graph: Graph, array: Array, key: Value, value: Value) -> None:
         scatter(graph, selection, source)
     elif not (isinstance(source, Array) and _same_elements(graph, source, selection.source)):
         assign(graph, selection.source, source)
+
+
+@function(np.ix_)
+def open_mesh(graph: Graph, *sequences: Value) -> tuple[Array, ...]:
+    arrays = [as_array(graph, sequence) for sequence in sequences]
+    if not all(array.rank == 1 and array.dtype.kind in "iu" for array in arrays):
+        raise Refusal("ix_ is supported on integer vectors")
+
+    def along(axis: int, array: Array) -> Array:
+        return array.view([array.shape[0] if k == axis else ONE for k in range(len(arrays))], lambda *at: [at[axis]])
+
+    return tuple(along(axis, array) for axis, array in enumerate(arrays))
 
 
 def _same_elements(graph: Graph, first: Array, second: Array) -> bool:

@@ -173,6 +173,8 @@ def to_float(graph: Graph, value: Value = 0.0, /) -> Value:
 
 
 def _math(op: str, arity: int, graph: Graph, *values: Value) -> Value:
+    if op == "hypot" and len(values) > arity:
+        values = (_math(op, arity, graph, *values[:-1]), values[-1])
     if len(values) != arity:
         raise Refusal(f"math's {op} is supported with {arity} argument(s)", array_work=False)
     args = [cast(as_number(graph, value), FLOAT64) for value in values]

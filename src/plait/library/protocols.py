@@ -12,12 +12,24 @@ import numpy as np
 
 from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal, as_the_program_would
-from plait.graph.values import Array, Method, Range, Scalar, Sparse, Transparent, Value, as_scalar, is_static
+from plait.graph.values import (
+    Array,
+    Items,
+    Method,
+    Range,
+    Scalar,
+    Sparse,
+    Transparent,
+    Value,
+    as_scalar,
+    is_static,
+    python_number,
+)
 from plait.ir import index
 from plait.ir.bounds import fits_int64
-from plait.ir.expression import BOOL, COMPARISONS, INT64, ONE, ZERO, Expr, cast
+from plait.ir.expression import BOOL, COMPARISONS, INT64, ONE, ZERO, Expr, cast, product
 from plait.library import indexing, numbers
-from plait.library.arguments import as_integer, describe
+from plait.library.arguments import as_integer, as_shape, describe
 from plait.library.contractions import matmul, matrix_product
 from plait.library.reductions import reduce_ufunc, truth_of_array
 from plait.library.tables import ATTRIBUTES, FUNCTIONS, FUNCTIONS_BY_NAME, METHODS, Definition, function, method
@@ -41,6 +53,8 @@ def operate(python_operator: Any, graph: Graph, *operands: Value) -> Value:
     if name == "matmul":
         return matrix_product(graph, *operands)
     scalars = [scalar for scalar in map(as_scalar, operands) if scalar is not None]
+    if any(operand is None for operand in operands) and name not in ("equal", "not_equal") and scalars:
+        raise Invalid(TypeError(f"unsupported operand type for {name}: 'NoneType'"))
     if len(scalars) < len(operands):
         if not any(isinstance(operand, Array) for operand in operands):
             raise Refusal(
@@ -114,6 +128,12 @@ def make_range(graph: Graph, *args: Value, promised: bool = False) -> Value:
 
 
 function(parallel)(lambda graph, *args: make_range(graph, *args, promised=True))
+
+
+@function(np.ndindex)
+def ndindex(graph: Graph, *shape: Value) -> Items:
+    extents = as_shape(graph, shape[0] if len(shape) == 1 else shape)
+    return Items(product(extents), lambda at: tuple(map(python_number, index.delinearize(at, extents))))
 
 
 @function(np.errstate)

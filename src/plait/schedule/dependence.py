@@ -43,6 +43,8 @@ def _is_independent(loop: ir.For, aliases: Aliases) -> bool:
     mentioned = read | {buffer for store in stores for buffer in store.buffers}
     varying = variables_in(loop)
     for buffer in {store.buffers[0] for store in stores}:
+        if any(buffer is reference for reference, _ in pointers):
+            return False
         combiners = {store.combiner for store in stores if store.buffers[0] is buffer}
         only_combined = None not in combiners and len(combiners) == 1 and not aliases.of(buffer) & read
         # A plain store that may depend on the element's old value could be an update in a form not recognised.
@@ -52,12 +54,7 @@ def _is_independent(loop: ir.For, aliases: Aliases) -> bool:
             continue
         if only_combined and (loop.independent or buffer.dtype.kind != "f" or not buffer.shape):
             continue
-        is_repointed = any(buffer is reference for reference, _ in pointers)
-        if (
-            is_repointed
-            or aliases.of(buffer) & mentioned != {buffer}
-            or not _trips_keep_apart(loop, buffer, stores, varying)
-        ):
+        if aliases.of(buffer) & mentioned != {buffer} or not _trips_keep_apart(loop, buffer, stores, varying):
             return False
     # An error must find the writes of earlier trips made, and none of later ones.
     may_fail = any(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from plait.fusion.costs import DIVISIONS, is_small
+from plait.fusion.costs import is_small
 from plait.ir import index
 from plait.ir import statement as ir
 from plait.ir.bounds import slope
@@ -68,11 +68,11 @@ def _divisions(store: ir.Store) -> list[Expr]:
         if not node.variables.isdisjoint(store.axes) and node not in found:
             found.append(node)
             roots += [node.value.offset(node.args)] if node.op == "load" else node.args
-    return [node for node in found if node.op in DIVISIONS and node.dtype == INT64 and not node.buffers]
+    return [node for node in found if node.op in index.DIVISIONS and node.dtype == INT64 and not node.buffers]
 
 
 def _division_of_an_axis(store: ir.Store) -> tuple[Variable, Expr, Expr] | None:
-    if not any(node.op in DIVISIONS for node in walk(store.expressions())):
+    if not any(node.op in index.DIVISIONS for node in walk(store.expressions())):
         return None
     for node in _divisions(store):
         dividend, divisor = node.args

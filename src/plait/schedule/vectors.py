@@ -7,6 +7,7 @@ from dataclasses import replace
 from plait.fusion.costs import cost
 from plait.ir import index
 from plait.ir import statement as ir
+from plait.ir.aliasing import Aliases
 from plait.ir.bounds import slope
 from plait.ir.expression import ZERO, Expr, constant, walk
 from plait.schedule.loops import declared_in, has_loop
@@ -18,9 +19,11 @@ _TRIVIAL_BODY, _SHORT_BODY, _LONG_BODY = 16, 200, 400  # instructions; memory bo
 
 
 def choose_vectors(program: ir.Program, vector_bytes: int) -> ir.Program:
+    aliases = Aliases(program)
+
     def visit(body: ir.Body) -> ir.Body:
         return [
-            _widened(each, vector_bytes)
+            _widened(each, vector_bytes, aliases)
             if isinstance(each, ir.For) and _suits_vectors(each)
             else each.map_blocks(visit)
             for each in body
@@ -69,7 +72,7 @@ def _suits_vectors(loop: ir.For) -> bool:
     return not apart or cost(_expressions(loop)) + together >= 3 * apart
 
 
-def _widened(loop: ir.For, vector_bytes: int) -> ir.For:
+def _widened(loop: ir.For, vector_bytes: int, aliases: Aliases) -> ir.For:
     """A short body gets several vectors a trip, which hides the latency of its chain and of its sums."""
     roots, accesses = _expressions(loop), _accesses(loop)
     floats = [node.dtype.itemsize for node in walk(roots) if node.dtype.kind == "f" and node.args]
@@ -92,4 +95,8 @@ def _widened(loop: ir.For, vector_bytes: int) -> ir.For:
         while index.exact_quotient(extent, constant(lanes)) is None:
             lanes //= 2
     divisible = index.exact_quotient(extent, constant(lanes)) is not None
-    return replace(loop, lanes=lanes, tail=0 if divisible else native)
+    statements = list(ir.every_statement(loop.body))
+    loaded = {load.value for each in statements for load in ir.loads(each)} - declared_in(loop.body)
+    idempotent = not sums and loaded.isdisjoint(aliases.of_all(ir.buffers_written(loop.body)))
+    repeats = idempotent and work <= _TRIVIAL_BODY  # a third copy of the body pays only where its stores dominate
+    return replace(loop, lanes=lanes, tail=0 if divisible else native, repeats=repeats)
