@@ -16,7 +16,7 @@ from plait.codegen.llvm_types import intrinsic_suffix, llvm_type
 from plait.codegen.writer import Operand
 from plait.ir.bounds import slope
 from plait.ir.buffer import Buffer
-from plait.ir.expression import BOOL, INT64, ZERO, DType, Expr, terms
+from plait.ir.expression import BOOL, INT64, ZERO, DType, Expr, Terms, polynomial, terms
 from plait.runtime import Target
 from plait.schedule.vectors import WIDEST_INTERLEAVING
 
@@ -122,7 +122,13 @@ class Memory:
         return self.writer.pure(f"getelementptr i8, ptr {pointer.text}, i64 {distance.text}", pointer, distance)
 
     def _start(self, address: Address, shift: int | None = None) -> Operand:
-        origin = self.moved(self.pointer(address.buffer), self.evaluate(address.base))
+        """Moves the pointer by the terms of each loop in turn, so that only the last step is left inside."""
+        by_depth: defaultdict[int, Terms] = defaultdict(dict)
+        for monomial, coefficient in terms(address.base).items():
+            by_depth[max(self.evaluate(factor).depth for factor in monomial)][monomial] = coefficient
+        origin = self.pointer(address.buffer)
+        for depth in sorted(by_depth):
+            origin = self.moved(origin, self.evaluate(polynomial(by_depth[depth])))
         return self.moved(origin, address.shift if shift is None else shift)
 
     def _in_lane(self, address: Address, lane: Operand, *, stand_in: bool = False) -> Operand:
@@ -149,7 +155,7 @@ class Memory:
         self.writer.line(f"store {llvm_type(dtype, length)} {value.text}, ptr {pointer.text}, align 1")
 
     def prefetch(self, buffer: Buffer, offset: Expr) -> None:
-        if self.lanes.mask is None:
+        if self.lanes.mask is None and self.lanes.count > 1:
             self.writer.declare("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
             self.writer.line(
                 f"call void @llvm.prefetch.p0(ptr {self._start(self._at(buffer, offset)).text}, i32 0, i32 2, i32 1)"

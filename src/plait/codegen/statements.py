@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from plait.codegen.expressions import Expressions
 from plait.codegen.llvm_types import llvm_type
@@ -15,7 +15,7 @@ from plait.codegen.writer import Operand, Writer
 from plait.ir import statement as ir
 from plait.ir.aliasing import Aliases
 from plait.ir.buffer import Buffer
-from plait.ir.expression import BOOL, INT64, Expr, apply
+from plait.ir.expression import BOOL, INT32, INT64, Expr, apply, cast
 from plait.runtime import INTERRUPTED, Target
 
 _POLL_BUDGET = 1 << 14
@@ -207,40 +207,41 @@ class Statements:
         writer.fall_into(done)
 
     def _vector_loop(self, loop: ir.For) -> None:
-        """Whole vectors with no predicate, and then, unless the split is divisible, narrower ones under a mask."""
+        """Whole vectors with no predicate, and then the tail, unless the split is divisible."""
         expressions, writer, lanes = self.expressions, self.writer, self.lanes
-        stop, counter = expressions.evaluate(loop.stop), writer.counter(expressions.text(loop.start))
-        last_start = writer.pure(f"sub i64 {stop.text}, {loop.lanes - 1}", stop)
-        lanes.count, lanes.variable = loop.tail or loop.lanes, loop.variable
+        start, stop = expressions.text(loop.start), expressions.evaluate(loop.stop)
+        counter, last_start = writer.counter(start), writer.pure(f"sub i64 {stop.text}, {loop.lanes - 1}", stop).text
+        lanes.count, lanes.variable = loop.tail if loop.tail > 1 else loop.lanes, loop.variable
         self.stores.open_sums(loop)
         # A short row skips the wide sums altogether, as adding them up would cost more than the row.
-        has_whole = writer.here(f"icmp slt i64 {expressions.text(loop.start)}, {last_start.text}")
         with (
-            writer.when(has_whole),
+            writer.when(writer.here(f"icmp slt i64 {start}, {last_start}")),
             self.stores.wider_sums(loop.lanes),
-            writer.count(counter, last_start.text, loop.lanes) as first,
+            writer.count(counter, last_start, loop.lanes) as first,
         ):
             self._vector_trip(loop, first)
-        if loop.tail and loop.repeats:
-            latest = expressions.name(stop, INT64) - loop.tail
-            with (
-                writer.when(expressions.text(loop.start <= latest)),
-                writer.count(counter, stop.text, loop.tail) as first,
-            ):
-                self._vector_trip(loop, expressions.evaluate(apply("minimum", expressions.name(first, INT64), latest)))
-        if loop.tail:
-            self.memory.forget(self.stores.partial_sums())
-            with writer.count(counter, stop.text, loop.tail) as first:
-                left = expressions.evaluate(
-                    apply("minimum", expressions.name(stop, INT64) - expressions.name(first, INT64), loop.tail)
-                )
-                narrow = lanes.spread(writer.pure(f"trunc i64 {left.text} to i32", left), "i32")
-                mask = writer.pure(f"icmp slt <{lanes.count} x i32> {lanes.steps('i32')}, {narrow.text}", narrow)
-                with lanes.under(mask):
-                    self._vector_trip(loop, first)
+        if loop.tail > 1:
+            self._vector_tail(loop, counter, expressions.name(stop, INT64))
         self.stores.close_sums()
         lanes.variable = None
         lanes.varying.clear()
+        if loop.tail == 1:
+            rest = expressions.name(Operand(writer.here(f"load i64, ptr {counter}"), False, writer.depth), INT64)
+            with self._repeating(loop):
+                self._counted_loop(replace(loop, start=rest))
+
+    def _vector_tail(self, loop: ir.For, counter: str, stop: Expr) -> None:
+        expressions, writer, lanes = self.expressions, self.writer, self.lanes
+        limit, latest = expressions.text(stop), stop - loop.tail
+        if loop.repeats:
+            with writer.when(expressions.text(loop.start <= latest)), writer.count(counter, limit, loop.tail) as first:
+                self._vector_trip(loop, expressions.evaluate(apply("minimum", expressions.name(first, INT64), latest)))
+        self.memory.forget(self.stores.partial_sums())
+        with writer.count(counter, limit, loop.tail) as first:
+            left = expressions.evaluate(cast(apply("minimum", stop - expressions.name(first, INT64), loop.tail), INT32))
+            left = lanes.widen(left, INT32)
+            with lanes.under(writer.pure(f"icmp slt {lanes.type(INT32)} {lanes.steps('i32')}, {left.text}", left)):
+                self._vector_trip(loop, first)
 
     def _vector_trip(self, loop: ir.For, first: Operand) -> None:
         lanes, expressions = self.lanes, self.expressions

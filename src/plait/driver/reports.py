@@ -20,7 +20,7 @@ from plait.ir.rewrite import substitute
 
 @dataclass(frozen=True)
 class Loop:
-    """`tail` says whether a masked loop finishes what whole vectors leave, and `predicated` whether the body runs
+    """`tail` says whether a second loop finishes what whole vectors leave, and `predicated` whether the body runs
     under a test of its index; `reason` says why.
     """
 
@@ -176,9 +176,7 @@ class RegionReport:
         extent, reasons = self._printer.expression(stop) if not stop.buffers else "loaded", []
         if loop.lanes > 1:
             known = "may not be" if loop.tail else "is"
-            reasons.append(
-                f"{loop.lanes} lanes, {'a masked' if loop.tail else 'no'} tail as the extent {known} a multiple"
-            )
+            reasons.append(f"{loop.lanes} lanes, {'a' if loop.tail else 'no'} tail as the extent {known} a multiple")
         predicated = any(
             isinstance(each, ir.If) and loop.variable in each.condition.variables and not each.condition.buffers
             for each in loop.body

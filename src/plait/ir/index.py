@@ -55,19 +55,18 @@ def equal(left: Index, right: Index) -> Expr:
     left, right = as_expression(left), as_expression(right)
     if left is right:
         return TRUE
-    return FALSE if less(left, right) is TRUE or less(right, left) is TRUE else apply("equal", left, right)
+    gap = left - right
+    return FALSE if nonnegative(gap - 1) or nonnegative(-1 - gap) else apply("equal", left, right)
 
 
 def minimum(left: Index, right: Index) -> Expr:
-    if less_equal(left, right) is TRUE:
-        return as_expression(left)
-    return as_expression(right) if less_equal(right, left) is TRUE else apply("minimum", left, right)
+    left, right = as_expression(left), as_expression(right)
+    return left if nonnegative(right - left) else right if nonnegative(left - right) else apply("minimum", left, right)
 
 
 def maximum(left: Index, right: Index) -> Expr:
-    if less_equal(left, right) is TRUE:
-        return as_expression(right)
-    return as_expression(left) if less_equal(right, left) is TRUE else apply("maximum", left, right)
+    left, right = as_expression(left), as_expression(right)
+    return right if nonnegative(right - left) else left if nonnegative(left - right) else apply("maximum", left, right)
 
 
 def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:

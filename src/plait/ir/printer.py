@@ -147,7 +147,7 @@ class Printer:
     def loop(self, loop: ir.For) -> str:
         notes = ["threads"] if loop.work is not None else ["independent"] * loop.independent
         if loop.lanes > 1:
-            notes += [f"{loop.lanes} lanes", "masked tail" if loop.tail else "no tail"]
+            notes += [f"{loop.lanes} lanes", {0: "no tail", 1: "scalar tail"}.get(loop.tail, "masked tail")]
         bounds = self.several([loop.stop] if loop.start is ZERO else [loop.start, loop.stop])
         return f"for {self.expression(loop.variable)} in range({bounds}){f' [{chr(44).join(notes)}]' * bool(notes)}:"
 

@@ -297,7 +297,7 @@ class For(_Nest):
 
     `independent` says that trips may run in any order, apart from stores with a combiner. `generated` tells loops
     made from axes from the user's own. `across` asks for vectors across this loop, although it holds other loops.
-    The schedule sets `lanes`, `tail` (the lanes of the masked loop for what is left over, 0 where the split is
+    The schedule sets `lanes`, `tail` (the lanes of the loop for what is left over, 0 where the split is
     divisible) and `work`, which marks a loop over chunks for the thread pool and estimates its instructions.
     With `repeats`, a tail that has room steps back and does some trips twice rather than use a mask.
     A loop over one piece of another, cut at multiples of 64, has that one's extent as `whole`.

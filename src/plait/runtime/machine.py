@@ -134,7 +134,13 @@ def _prepared(llvm_text: str, target: Target, passes: Sequence[str], level: int)
         for function in module.functions if binds_eagerly else ():
             if function.is_declaration and not function.name.startswith("llvm."):
                 function.add_function_attribute("nonlazybind")
-        yield machine, module
+        # Plans hoist their own address arithmetic. LLVM's strength reduction then gains nothing, and took 250 ms on
+        # one loop with 30 streams. The option is process-wide, so other users of llvmlite get it back.
+        llvm().set_option("", "-disable-lsr=true")
+        try:
+            yield machine, module
+        finally:
+            llvm().set_option("", "-disable-lsr=false")
 
 
 def _run_passes(module: Any, machine: Any, passes: Sequence[str]) -> None:

@@ -99,4 +99,5 @@ def _widened(loop: ir.For, vector_bytes: int, aliases: Aliases) -> ir.For:
     loaded = {load.value for each in statements for load in ir.loads(each)} - declared_in(loop.body)
     idempotent = not sums and loaded.isdisjoint(aliases.of_all(ir.buffers_written(loop.body)))
     repeats = idempotent and work <= _TRIVIAL_BODY  # a third copy of the body pays only where its stores dominate
-    return replace(loop, lanes=lanes, tail=0 if divisible else native, repeats=repeats)
+    # Under a mask, interleaved elements move one by one anyway, and scalar code for that is less to compile.
+    return replace(loop, lanes=lanes, tail=0 if divisible else 1 if interleaved else native, repeats=repeats)
