@@ -46,12 +46,20 @@ def plain_sum(x, out):
 
 
 def promised_sum(x, out):
-    total, highest = 0, x[0]
+    total, highest = 0, -math.inf
     for i in plait.parallel(len(x)):
         total += x[i]
         highest = max(highest, x[i])
         out[int(x[i]) % 5] += x[i]
     return total, highest
+
+
+def never_beaten(x, out):
+    lowest = 0.5
+    for value in x:
+        if value < lowest:
+            lowest = value
+    return lowest
 
 
 def counting(x, out):
@@ -76,6 +84,7 @@ def failing_late(x, out):
         (plain_sum, False),
         (promised_sum, True),
         (counting, True),
+        (never_beaten, True),
         (failing_late, False),
     ],
 )
@@ -135,7 +144,14 @@ def test_time_steps_keep_their_buffers(function):
 
 
 def test_a_stencil_step_is_one_pass_with_no_copy_back():
-    assert len(plait.explain(stencil_steps, grid(1000), 7).kernels) == 2  # the first copy, and the step
+    def in_place(u, steps):
+        for _ in range(steps):
+            u[1:-1] = u[:-2] - u[2:]
+
+    for steps in (0, 1, 4):
+        check(in_place, grid(1000), steps)
+    in_loop = plait.explain(in_place, grid(1000), 7).ir("fused").partition("for _ in")[2]
+    assert [line.split()[0] for line in in_loop.splitlines() if line.startswith("    ")][::2] == ["declare", "bind"]
 
 
 def test_print_inside_a_loop(capsys):

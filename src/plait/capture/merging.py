@@ -207,7 +207,9 @@ class Tagged(Home):
             Scalar(held[home], signature in PYTHON_DTYPES) if isinstance(home, Cell) and home in held else home.read()
             for home, signature in zip(self.homes, self.signatures)
         ]
-        return Either(self.tag.read(), tuple(options))
+        tag = self.tag.read()
+        tag.lower, tag.upper = ZERO, constant(len(options) - 1)
+        return Either(tag, tuple(options))
 
 
 def alternatives(value: Value) -> tuple[Value, ...]:

@@ -1,7 +1,7 @@
 """Chooses between copying and pointing for the arrays that loops carry.
 
 A small one is copied, so that it can live in registers. A large one that each step rewrites from its own
-neighbouring elements is swapped with its new version, so that nothing is copied back.
+neighbouring elements is swapped with its new version, so that it is copied back once and not on every step.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from plait.fusion.versions import as_definition
 from plait.ir import index
 from plait.ir import statement as ir
 from plait.ir.buffer import Buffer
-from plait.ir.expression import ONE, ZERO, Expr, Variable
+from plait.ir.expression import ONE, ZERO, Expr, Variable, serials
 from plait.ir.rewrite import Renaming
 
 _LARGEST_COPIED = 64
@@ -26,47 +26,64 @@ def _whole(buffer: Buffer) -> ir.Window:
 def swap_instead_of_copying_back(program: ir.Program) -> ir.Program:
     usage = Usage(program)
     made = {each.buffers[0]: each for each in usage.position if isinstance(each, ir.Store) and each.defines}
-    declared = {each.buffer: each for each in usage.position if isinstance(each, ir.Declare)}
     bound = {buffer for each in usage.position if isinstance(each, ir.Bind) for buffer in each.handled()}
     swaps: dict[ir.Statement, ir.Store] = {}
     for store in usage.position:
-        if not isinstance(store, ir.Store) or store.defines or store.values[0].op != "load":
-            continue
-        target, source = store.buffers[0], made.get(store.values[0].value)
-        is_copy_back = source is not None and target in source.values[0].buffers and not target.size.is_constant
-        if is_copy_back and target in declared and target not in bound and usage.repeats(declared[target], store):
-            definition = as_definition(store, may_read_old=True)
-            if definition is not None:
+        if isinstance(store, ir.Store) and usage.loops[store] and not store.defines and store.values[0].op == "load":
+            target, source = store.buffers[0], made.get(store.values[0].value)
+            is_copy_back = source is not None and target in source.values[0].buffers and not target.size.is_constant
+            is_alone = target not in bound and usage.aliases.of(target) == {target} and target.is_dense
+            if is_copy_back and is_alone and (definition := as_definition(store, may_read_old=True)):
                 swaps[store] = definition
-    references = {
-        old: Buffer(old.name, old.dtype, old.shape, old.order, "reference")
-        for old in dict.fromkeys(store.written()[0] for store in swaps)
-    }
-    renaming = Renaming()
-    for old, reference in references.items():
-        reference.serial = old.serial
-        renaming.add(old, reference)
+    return replace(program, body=_swapping(program.body, swaps)) if swaps else program
 
-    def visit(body: ir.Body) -> ir.Body:
-        result: ir.Body = []
-        for statement in body:
-            if statement in swaps:
-                new = swaps[statement].buffers[0]
-                bind = ir.Bind((_whole(new),), (references[statement.written()[0]],), new.serial)
-                result += [ir.Declare(new), swaps[statement], bind]
-            else:
-                result.append(statement.map_blocks(visit))
-        return result
 
-    def point(body: ir.Body) -> ir.Body:
-        result: ir.Body = []
-        for statement in body:
-            result.append(statement.map_blocks(point))
-            if isinstance(statement, ir.Declare) and (old := statement.buffer) in references:
-                result.append(ir.Bind((_whole(old),), (references[old],), old.serial))
-        return result
+def _swapping(body: ir.Body, swaps: dict[ir.Statement, ir.Store]) -> ir.Body:
+    """Steps run on a reference, and the array gets the last version once they end. Nothing may leave in between."""
+    result: ir.Body = []
+    for statement in body:
+        inside = list(ir.every_statement([statement]))
+        labels = {each.label for each in inside if isinstance(each, ir.Block)}
+        jumps_out = any(isinstance(each, ir.Jump) and each.label not in labels for each in inside)
+        may_end = any(isinstance(each, ir.Check | ir.Return | ir.Print) for each in inside)
+        targets = dict.fromkeys(each.written()[0] for each in inside if each in swaps and each is not statement)
+        own = {each.buffer for each in inside if isinstance(each, ir.Declare)}
+        repeats = any(isinstance(each, ir.For | ir.Loop) for each in inside)
+        ready = [each for each in targets if each not in own and not (may_end and each.kind == "input")]
+        if jumps_out or not repeats or not ready:
+            result.append(statement.map_blocks(lambda block: _swapping(block, swaps)))
+            continue
+        renaming, after = Renaming(), ir.Body()
+        for old in ready:
+            reference, axes = (
+                Buffer(old.name, old.dtype, old.shape, old.order, "reference"),
+                tuple(map(index.axis, old.shape)),
+            )
+            reference.serial = -1  # older than any loop, which therefore sees it as carried
+            renaming.add(old, reference)
+            result.append(ir.Bind((_whole(old),), (reference,), next(serials)))
+            after.append(
+                ir.Store(
+                    (old,), old.locate(axes), (reference.load(*axes),), None, axes, old.shape, lines=statement.lines
+                )
+            )
+        result += [*map(renaming, _with_swaps([statement], swaps, renaming.buffers)), *after]
+    return result
 
-    return replace(program, body=point([*map(renaming, visit(program.body))])) if swaps else program
+
+def _with_swaps(body: ir.Body, swaps: dict[ir.Statement, ir.Store], references: dict[Buffer, Buffer]) -> ir.Body:
+    result: ir.Body = []
+    for statement in body:
+        if statement in swaps and statement.written()[0] in references:
+            new = swaps[statement].buffers[0]
+            result += [
+                ir.Declare(new),
+                swaps[statement],
+                ir.Bind((_whole(new),), (references[statement.written()[0]],), new.serial),
+            ]
+        else:
+            result.append(statement.map_blocks(lambda block: _with_swaps(block, swaps, references)))
+    return result
 
 
 def copy_small_references(program: ir.Program) -> ir.Program:

@@ -12,8 +12,8 @@ from plait.ir import statement as ir
 from plait.ir.bounds import coefficient_of, interval, slope
 from plait.ir.buffer import Buffer
 from plait.ir.combiner import ADD, Combiner
-from plait.ir.expression import BOOL, FLOAT64, INT64, ONE, TRUE, Expr, Variable, apply, cast, select
-from plait.ir.rewrite import Substitution
+from plait.ir.expression import BOOL, FALSE, FLOAT64, INT64, ONE, TRUE, ZERO, Expr, Variable, apply, cast, select
+from plait.ir.rewrite import Substitution, rebuild, substitute
 
 _SMALL_STEP = 2**15  # a count that grows by no more would need days to overflow
 _EXTREMES = {"greater": "maximum", "greater_equal": "maximum", "less": "minimum", "less_equal": "minimum"}
@@ -150,6 +150,48 @@ class _Accumulation:
         return next(iter(self.kinds)) if all(map(self._is_harmless, self.statements)) and len(self.kinds) == 1 else None
 
 
+def _followers_after_loop(loop: ir.For, cell: Buffer) -> tuple[ir.Body, ir.For, ir.Body]:
+    """A flag that is set whenever a running extreme is beaten is just whether it ends beaten, so it leaves the loop.
+
+    The tag of `best = -math.inf`, which is a Python float until an element beats it, is such a flag.
+    """
+    header = {
+        each.value.value: each.variable for each in loop.body if isinstance(each, ir.Let) and each.value.op == "load"
+    }
+    stores = {each.buffers[0]: each for each in loop.body if isinstance(each, ir.Store) and not each.indices}
+    value, before, after = stores[cell].values[0], ir.Body(), ir.Body()
+    if value.op != "select" or value.args[0].op not in ("greater", "less") or _as_extreme(value) is None:
+        return before, loop, after
+    beaten, start = value.args[0], Variable(cell.name, cell.dtype)
+    for flag, store in stores.items():
+        old = header.get(flag)
+        if old is None or old.upper is not ONE or value.args[2] is not header.get(cell):
+            continue
+        outcomes = [
+            _assuming(substitute(store.values[0], {old: was}), beaten, now)
+            for now in (FALSE, TRUE)
+            for was in (ZERO, ONE)
+        ]
+        readers = [each for each in ir.every_statement(loop.body) if old in ir.variables_read(each)]
+        if (
+            outcomes[:2] == [ZERO, ONE]
+            and outcomes[2] is outcomes[3]
+            and outcomes[2].is_constant
+            and readers == [store]
+        ):
+            ends_beaten = substitute(_assuming(beaten, value.args[1], cell.load()), {header[cell]: start})
+            before.append(ir.Let(start, cell.load()))
+            after.append(ir.Store((flag,), (), (select(ends_beaten, outcomes[2], flag.load()),)))
+            return before, replace(loop, body=[each for each in loop.body if each is not store]), after
+    return before, loop, after
+
+
+def _assuming(expression: Expr, part: Expr, value: Expr) -> Expr:
+    if expression is part or not (expression.args and part.variables <= expression.variables):
+        return value if expression is part else expression
+    return rebuild(expression, tuple(_assuming(arg, part, value) for arg in expression.args))
+
+
 def _with_accumulators(loop: ir.For) -> tuple[ir.Body, ir.For, ir.Body]:
     """Each trip starts a carried scalar from the identity, and combines what it ends with into the real one."""
     before: ir.Body = []
@@ -163,6 +205,10 @@ def _with_accumulators(loop: ir.For) -> tuple[ir.Body, ir.For, ir.Body]:
     for cell in [
         store.buffers[0] for store in stores if store.buffers[0] not in declared and store.buffers[0].kind == "local"
     ]:
+        if not any(each.written() == (cell,) for each in loop.body):
+            continue
+        opening, loop, closing = _followers_after_loop(loop, cell)
+        before, after = before + opening, after + closing
         accumulation = _Accumulation(cell, loop)
         kind, target = accumulation.kind(), cell
         is_float_sum = kind == "add" and cell.dtype.kind == "f"

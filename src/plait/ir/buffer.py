@@ -60,6 +60,10 @@ class Buffer:
     def size(self) -> Expr:
         return product(self.shape)
 
+    @property
+    def is_dense(self) -> bool:
+        return self.strides == dense_strides(self.shape, self.order, self.dtype.itemsize)
+
     def load(self, *indices: Expr) -> Expr:
         return node("load", self.dtype, self.locate(indices), self)
 

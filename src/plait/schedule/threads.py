@@ -11,7 +11,7 @@ from dataclasses import replace
 from plait.fusion.costs import cost
 from plait.ir import index
 from plait.ir import statement as ir
-from plait.ir.buffer import Buffer, dense_strides
+from plait.ir.buffer import Buffer
 from plait.ir.combiner import Combiner
 from plait.ir.expression import FALSE, INT64, ONE, ZERO, Expr, Variable, apply, branch, constant, node
 from plait.ir.rewrite import Copier, Renaming
@@ -89,8 +89,7 @@ def _shared_targets(loop: ir.For) -> Shared | None:
             if others or combiner is None or not loaded.isdisjoint(buffers):
                 return None
             shared[buffers] = combiner
-    dense = (b.strides == dense_strides(b.shape, b.order, b.dtype.itemsize) for buffers in shared for b in buffers)
-    return shared if all(dense) else None
+    return shared if all(buffer.is_dense for buffers in shared for buffer in buffers) else None
 
 
 def _collapsed(loop: ir.For) -> ir.For:
