@@ -82,6 +82,7 @@ def _call_known(frame: Frame, function: Value, args: tuple[Value, ...], options:
     if isinstance(function, Method) and isinstance(function.receiver, list | dict | External):
         return protocols.invoke(frame.graph, function.function, (function.receiver, *args), options, name)
     definition = function.function if isinstance(function, Method) else protocols.definition_for(function)
+    definition = protocols.override_for(original, args) or definition
     if definition is None:
         _refuse(original, name, args, options)
     args = containers.opened(frame, (function.receiver, *args) if isinstance(function, Method) else args)

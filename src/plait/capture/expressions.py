@@ -325,8 +325,8 @@ def unpack(target: ast.expr, value: Value, frame: Frame, bind: Any) -> None:
                 unpack(part.value if isinstance(part, ast.Starred) else part, item, frame, bind)
         case ast.Subscript(owner, key):
             with_key(frame, containers.set_item, evaluate(owner, frame), evaluate(key, frame), value)
-        case _:
-            raise Refusal("attributes are assigned in Python", array_work=False)
+        case ast.Attribute(owner, name):
+            protocols.set_attribute(frame.graph, evaluate(owner, frame), name, value)
 
 
 def close_over(definition: ast.FunctionDef, arguments: ast.arguments, frame: Frame) -> Closure:

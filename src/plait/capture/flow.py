@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from plait.capture.merging import Moves, Place, alternatives, by_tag, held_as, home_for, number_dtype
 from plait.capture.objects import Either
-from plait.graph.builder import Graph
+from plait.graph.builder import Failure, Graph, WrongGuess
 from plait.graph.errors import Invalid, Refusal
 from plait.graph.values import Items, Scalar, Value, as_scalar
 from plait.ir import index
@@ -37,6 +37,7 @@ class Flow:
         self.graph = graph
         self._joins: list[Join] = []
         self._scopes: list[int] = []
+        graph.certain_since = lambda: self.certain_since
 
     @property
     def certain_since(self) -> int:
@@ -201,7 +202,10 @@ class Flow:
                 return {name: home.read() for name, home in homes.items()}
             for name in misfits:
                 seen[name].append(state[name])
-            del graph.body[marks[0] :], graph.exits[marks[1] :]
+            del graph.body[marks[0] :]
+            graph.exits[marks[1] :] = [  # a slot before the loop may have been filled with checks
+                each if isinstance(each, Failure | WrongGuess) else None for each in graph.exits[marks[1] :]
+            ]
             for join, count in zip(self._joins, marks[2]):
                 del join.arrivals[count:]
         raise Refusal(f"the type of {misfits[0]} keeps changing in a loop")

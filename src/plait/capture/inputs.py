@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import importlib
 import itertools
-import sys
 import types
 from collections.abc import Sequence
 from typing import Any
@@ -14,13 +14,14 @@ from plait.capture.objects import Bound, External, Unread
 from plait.capture.paths import Guard, Path
 from plait.graph.errors import Refusal
 from plait.graph.facts import LARGEST_EXTENT, Facts
-from plait.graph.values import PYTHON_DTYPES, Array, Record, Scalar, Sparse, Value, python_number, supported
+from plait.graph.values import PYTHON_DTYPES, Array, Composite, Record, Scalar, Value, python_number, supported
 from plait.ir import index
 from plait.ir.buffer import Buffer, dense_strides
-from plait.ir.expression import INT64, ONE, ZERO, Expr, Variable, all_of, apply, as_expression, product
+from plait.ir.expression import INT64, ONE, ZERO, Expr, Variable, all_of, apply, product
 from plait.ir.statement import Window
 from plait.library.arguments import SMALL_EXTENT
 from plait.library.protocols import definition_for
+from plait.library.tables import LIFTERS
 from plait.source import UNBOUND
 
 LONGEST_SEQUENCE = 256
@@ -60,12 +61,15 @@ class Inputs:
     def lift(self, value: Any, path: Path) -> Value:
         if path not in self._values:
             lifted = self._values[path] = self._lift(value, path)
-            if isinstance(lifted, Array | Scalar | Sparse) or (isinstance(lifted, tuple) and lifted):
+            if isinstance(lifted, Array | Scalar | Composite) or (isinstance(lifted, tuple) and lifted):
                 self.origins[id(lifted)] = path
         return self._values[path]
 
     def _lift(self, value: Any, path: Path) -> Value:
         kind = type(value)
+        home = (value if kind is types.FunctionType or isinstance(value, type) else kind).__module__
+        if isinstance(home, str) and home.startswith(("scipy.sparse", "plait.tensors")):
+            importlib.import_module("plait.sparse")  # which dense programs need not wait for
         fixed = value is None or value is ... or value is UNBOUND or kind is bool or isinstance(value, type | np.ufunc)
         if fixed or _is_builtin(value) or (callable(value) and definition_for(value) is not None):
             self.guard(path, "is", value)
@@ -100,20 +104,10 @@ class Inputs:
             return slice(part("start"), part("stop"), part("step"))
         if kind is types.MethodType:
             return Bound(part("__func__"), part("__self__"))
-        sparse = sys.modules.get("scipy.sparse")
-        if sparse and kind in (sparse.csr_array, sparse.csr_matrix):
-            arrays, shape = [part(name) for name in ("indptr", "indices", "data")], part("_shape")
-            usable = all(isinstance(array, Array) and array.rank == 1 for array in arrays) and len(shape) == 2
-            if usable and all(array.dtype.kind == "i" for array in arrays[:2]):
-                extents = [self._sparse_extent(extent) for extent in shape]
-                return Sparse(kind, tuple(extents), *arrays)
-        return External(value, path, is_array=hasattr(kind, "__array__") or bool(sparse and sparse.issparse(value)))
-
-    def _sparse_extent(self, extent: Value) -> Expr:
-        expression: Expr = extent.expression if isinstance(extent, Scalar) else as_expression(extent)
-        if expression.dtype != INT64 or not self.facts.decide(index.less_equal(0, expression)):
-            raise Refusal("the sparse matrix has an unusual shape")
-        return expression
+        lifter = LIFTERS.get((kind.__module__.partition(".")[0], kind.__name__))
+        if lifter is not None and (composite := lifter(self.facts, kind, part)) is not None:
+            return composite
+        return External(value, path, is_array=hasattr(kind, "__array__") or hasattr(kind, "tocoo"))
 
     def items(self, sequence: Any, path: Path) -> list[Value]:
         if len(sequence) > LONGEST_SEQUENCE:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from plait.capture.objects import Either, External
 from plait.graph.builder import Graph
 from plait.graph.errors import Refusal
-from plait.graph.values import PYTHON_DTYPES, Array, Record, Scalar, Value, as_scalar, is_static
+from plait.graph.values import PYTHON_DTYPES, Array, Composite, Record, Scalar, Value, as_scalar, is_static
 from plait.ir import index
 from plait.ir import statement as ir
 from plait.ir.buffer import Buffer, dense_strides
@@ -119,6 +119,20 @@ class Parts(Home):
 
     def read(self) -> Value:
         return Record.of(self.kind, [home.read() for home in self.homes])
+
+
+class Assembled(Home):
+    """Holds the parts of a composite."""
+
+    def __init__(self, place: Place, values: Sequence[Composite]) -> None:
+        self.graph, self.example = place.graph, values[0]
+        self.parts = Parts(place, [value.parts(place.graph) for value in values])
+
+    def accept(self, value: Value, moves: Moves) -> bool:
+        return _signature(value) == self.example.signature and self.parts.accept(value.parts(self.graph), moves)
+
+    def read(self) -> Value:
+        return self.example.from_parts(self.graph, self.parts.read())
 
 
 class Reference(Home):
@@ -246,6 +260,8 @@ def _signature(value: Value) -> object:
         return value.type if isinstance(value, Scalar) else type(value)
     if isinstance(value, Array):
         return value.dtype, value.rank, value.writeable
+    if isinstance(value, Composite):
+        return value.signature
     if isinstance(value, tuple):
         return getattr(value, "type", tuple), len(value)
     return repr(value) if is_static(value) else id(value)
@@ -262,6 +278,8 @@ def home_for(place: Place, values: Sequence[Value]) -> Home:
         return Tagged(place, groups)
     if isinstance(first, tuple):
         return Parts(place, values)
+    if isinstance(first, Composite):
+        return Assembled(place, values)
     if isinstance(first, Array):
         return Reference(place, values)
     if (scalar := as_scalar(first)) is not None:

@@ -63,17 +63,21 @@ def _evaluate(
 ) -> Captured:
     """Evaluates until a pass learns no new equality, so that merged sizes are one symbol everywhere."""
     facts = inputs.facts
-    for _ in range(_MOST_CAPTURES):
+    for attempt in itertools.count(1):
         inputs.start_again()
         graph = Graph(facts, ir.Location(function.__code__.co_filename, line))
         facts.start_again()
         with contextlib.suppress(Terminated):
             run(Flow(graph), External(function, Path(None, "argument", FUNCTION)))
+        if facts.stale and attempt < _MOST_CAPTURES:
+            continue
+        facts.stale = False
+        program = ir.Program(list(inputs.native.values()), facts.guards, graph.body)
+        _guard_memory(program, inputs)
+        graph.finish(program)
         if not facts.stale:
             break
-    program = ir.Program(list(inputs.native.values()), facts.guards, graph.body)
-    _guard_memory(program, inputs)
-    return Captured(inputs, program if _has_work(graph.body) else None, graph.exits)
+    return Captured(inputs, program if _has_work(program.body) else None, graph.exits)
 
 
 def _guard_memory(program: ir.Program, inputs: Inputs) -> None:
@@ -120,9 +124,10 @@ def capture_function(
     values: Sequence[Any],
     *,
     general: bool,
+    careful: bool,
 ) -> Captured:
     """The whole function, or nothing."""
-    inputs, liveness = Inputs(Facts(general=general), names, values), Liveness(definition)
+    inputs, liveness = Inputs(Facts(general=general, careful=careful), names, values), Liveness(definition)
 
     def run(flow: Flow, external: External) -> None:
         def on_return(value: Value) -> NoReturn:
@@ -138,7 +143,9 @@ def capture_function(
         return _in_python(inputs, len(definition.body), _refused(error, inputs))
 
 
-def capture_site(function: types.FunctionType, position: Position, values: Sequence[Any], *, general: bool) -> Captured:
+def capture_site(
+    function: types.FunctionType, position: Position, values: Sequence[Any], *, general: bool, careful: bool
+) -> Captured:
     """As many statements as possible. The region's value is the answer that the site gives."""
     count = len(position.statements)
     for number, statement in enumerate(position.statements):
@@ -150,7 +157,7 @@ def capture_site(function: types.FunctionType, position: Position, values: Seque
     stopped.refusal.nesting = [position.statements[0]]
     while count:
         inputs.release()
-        inputs = Inputs(Facts(general=general), position.names, values)
+        inputs = Inputs(Facts(general=general, careful=careful), position.names, values)
         try:
             captured = _evaluate(inputs, function, position.statements[0].lineno, _site_run(inputs, position, count))
         except _Stopped as error:

@@ -13,7 +13,7 @@ from plait.capture.frame import Frame
 from plait.capture.objects import Deferred, Either, External, Unread
 from plait.capture.paths import Path, Reader
 from plait.graph.errors import Refusal
-from plait.graph.values import Array, Range, Record, Scalar, Value, is_static
+from plait.graph.values import Array, Composite, Range, Record, Scalar, Value, is_static
 from plait.ir import statement as ir
 from plait.ir.expression import Expr
 from plait.library.arguments import describe
@@ -92,7 +92,7 @@ class _Undecided(Exception):
 
 class _Exporter:
     def __init__(self, frame: Frame, chosen: dict[Either, Value]) -> None:
-        self.origins, self.chosen = frame.inputs.origins, chosen
+        self.graph, self.origins, self.chosen = frame.graph, frame.inputs.origins, chosen
         self.operands: list[Expr | ir.Window] = []
         self.slots: list[Slot] = []
         self.recipes: dict[int, Any] = {}
@@ -105,7 +105,7 @@ class _Exporter:
     def recipe(self, value: Value) -> Any:
         if id(value) in self.origins:
             return self.origins[id(value)]
-        if isinstance(value, Array | list | dict):
+        if isinstance(value, Array | Composite | list | dict):
             key = id(value.buffer if isinstance(value, Array) and value.index_map is None else value)
             if key not in self.recipes:
                 self.recipes[key] = self._array(value) if isinstance(value, Array) else self._container(value)
@@ -129,6 +129,8 @@ class _Exporter:
                 if not all(isinstance(option, Scalar) or is_static(option) or option is UNBOUND for option in options):
                     raise _Undecided(value)
                 return self._call(_pick, Scalar(tag, python=True), *options)
+            case Composite():
+                return self._call(value.maker(), *value.parts(self.graph))
             case Record():
                 return Deferred(value.type._make, (self._call(_tuple, *value),))
             case tuple() | list():

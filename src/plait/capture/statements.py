@@ -12,7 +12,7 @@ from plait.capture.flow import Join, State
 from plait.capture.frame import Frame
 from plait.capture.objects import Deferred, External
 from plait.graph.errors import Refusal
-from plait.graph.values import Array, Transparent, Value
+from plait.graph.values import Array, Composite, Transparent, Value
 from plait.ir import statement as ir
 from plait.ir.expression import Expr, constant
 from plait.library import protocols
@@ -69,7 +69,7 @@ def _augmented(statement: ast.AugAssign, frame: Frame) -> None:
     python_operator = expressions.OPERATORS[type(statement.op)]
 
     def combine(old: Value, operand: Value) -> Value:
-        if isinstance(old, Array):
+        if isinstance(old, Array | Composite):
             return protocols.update(python_operator, frame.graph, old, containers.opened(frame, operand))
         if isinstance(old, list | dict | External):
             raise Refusal("this update in place runs in Python", array_work=protocols.holds_arrays(old))
@@ -92,7 +92,10 @@ def _augmented(statement: ast.AugAssign, frame: Frame) -> None:
         case ast.Attribute(owner, name):
             holder = expressions.evaluate(owner, frame)
             old = expressions.get_attribute(frame, holder, name)
-            if updated(old) is not old or not containers.is_plain_store(holder, name):
+            new = updated(old)
+            if isinstance(holder, Composite):
+                protocols.set_attribute(frame.graph, holder, name, new)
+            elif new is not old or not containers.is_plain_store(holder, name):
                 raise Refusal("attributes are assigned in Python", array_work=False)
 
 

@@ -74,6 +74,7 @@ class Region:
     def __init__(self, session: Session, names: tuple[str, ...], line: int) -> None:
         self.session, self.names, self.line = session, names, line
         self.variants: list[Variant] = []
+        self.careful = False  # set once a guess about the data has been wrong
 
     def capture(self, function: types.FunctionType, values: tuple[Any, ...], *, general: bool) -> Captured:
         raise NotImplementedError
@@ -93,10 +94,15 @@ class Region:
                     return result
             with compiler_lock():
                 if tried == len(self.variants):
-                    variant = self._add_variant(function, values)
+                    variant, was_careful = self._add_variant(function, values), self.careful
                     break
         result = variant(function, values)
+        if result is MISS and self.careful and not was_careful:
+            return self.run(function, *values)
         return UNCOMPILED if result is MISS else result
+
+    def _retire(self, position: int) -> None:
+        self.careful, self.variants[position] = True, lambda *_: MISS
 
     def _add_variant(self, function: types.FunctionType, values: tuple[Any, ...]) -> Variant:
         session, here = self.session, (function.__code__.co_filename, self.line)
@@ -110,7 +116,8 @@ class Region:
             answer = self.answer_without_program(function, captured) if captured.program is None else None
             if captured.program is not None and session.observe is not None:
                 session.observe(captured)
-            variant = build_variant(captured, self.names, answer, session.statistics)
+            retire = functools.partial(Region._retire, weakref.proxy(self), len(self.variants))
+            variant = build_variant(captured, self.names, answer, session.statistics, retire)
             captured.inputs.release()
         except CompileError:
             raise
@@ -163,7 +170,9 @@ class FunctionRegions(Region):
 
     def capture(self, function: types.FunctionType, values: tuple[Any, ...], *, general: bool) -> Captured:
         assert self.definition is not None
-        captured = capture_function(function, self.definition, self.names, values, general=general)
+        captured = capture_function(
+            function, self.definition, self.names, values, general=general, careful=self.careful
+        )
         self._has_program |= captured.program is not None
         return captured
 
@@ -204,7 +213,7 @@ class _Site(Region):
         return (source.PYTHON, len(self.position.statements)) if answer is UNCOMPILED else answer
 
     def capture(self, function: types.FunctionType, values: tuple[Any, ...], *, general: bool) -> Captured:
-        return capture_site(function, self.position, values, general=general)
+        return capture_site(function, self.position, values, general=general, careful=self.careful)
 
     def answer_without_program(self, function: types.FunctionType, captured: Captured) -> Any:
         refusal, statement = captured.refusal, self.position.statements[0]

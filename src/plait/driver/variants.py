@@ -16,7 +16,7 @@ from plait.driver.printing import with_printing
 from plait.driver.state import MISS, UNCOMPILED, Statistics
 from plait.graph.builder import Failure
 from plait.ir import statement as ir
-from plait.ir.aliasing import Aliases
+from plait.ir.aliasing import exits_after_visible_writes
 from plait.ir.expression import Variable
 from plait.ir.printer import format_program
 
@@ -48,29 +48,14 @@ def _load(captured: Captured, program: ir.Program, statistics: Statistics) -> Ca
     return with_printing(lambda: runtime.load_plan(code, inputs, exits), captured.exits)
 
 
-def _exits_after_visible_writes(program: ir.Program) -> set[int]:
-    aliases, exits, written = Aliases(program), set(), False
-
-    def visit(body: ir.Body) -> None:
-        nonlocal written
-        for statement in body:
-            scope = [statement] if isinstance(statement, ir.For | ir.Loop) else []
-            written |= any(map(aliases.is_visible, {*statement.written(), *ir.buffers_written(scope)}))
-            written |= any(isinstance(each, ir.Print) for each in ir.every_statement(scope or [statement]))
-            if written and isinstance(statement, ir.Check):
-                exits.add(statement.exit)
-            for block in statement.blocks():
-                visit(block)
-
-    visit(program.body)
-    return exits
-
-
-def _failing(captured: Captured, program: ir.Program) -> Callable[[int], Any]:
-    too_late = _exits_after_visible_writes(program)
+def _failing(captured: Captured, program: ir.Program, on_wrong_guess: Callable[[], None]) -> Callable[[int], Any]:
+    too_late = exits_after_visible_writes(program)
     failures = {number: each for number, each in enumerate(captured.exits) if isinstance(each, Failure)}
 
     def fail(number: int) -> Any:
+        if number not in failures:
+            on_wrong_guess()
+            return MISS
         error, (file, line) = failures[number].error, failures[number].location
         if error is None and number not in too_late:
             return UNCOMPILED
@@ -88,7 +73,9 @@ def raise_at(error: BaseException, location: ir.Location) -> None:
     exec(code, {"error": error})
 
 
-def build_variant(captured: Captured, names: tuple[str, ...], answer: Any, statistics: Statistics) -> Variant:
+def build_variant(
+    captured: Captured, names: tuple[str, ...], answer: Any, statistics: Statistics, on_wrong_guess: Callable[[], None]
+) -> Variant:
     """`answer` is what the variant returns if the region has no program."""
     reader, program = Reader((FUNCTION, *names)), captured.program
     for guard in captured.inputs.guards.values():
@@ -110,7 +97,7 @@ def build_variant(captured: Captured, names: tuple[str, ...], answer: Any, stati
                     f"raise_at({value}, {reader.constant(outcome.location)})" if outcome.raises else f"return {value}"
                 )
                 tail.append(f"if out[0] == {number}: {action}")
-        tail.append(f"return {reader.constant(_failing(captured, program))}(out[0])")
+        tail.append(f"return {reader.constant(_failing(captured, program, on_wrong_guess))}(out[0])")
     source = "\n".join(
         [
             "def variant(a0, values):",

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from plait.graph.errors import Invalid, Refusal
 from plait.graph.facts import LARGEST_EXTENT, Facts
 from plait.graph.values import Array, Scalar, Value, python_number
 from plait.ir import index
 from plait.ir import statement as ir
+from plait.ir.aliasing import Aliases, exits_after_visible_writes
 from plait.ir.buffer import Buffer, Shape
 from plait.ir.combiner import ANY, Combiner
-from plait.ir.expression import FALSE, INT64, TRUE, ZERO, DType, Expr, Variable, constant, node
+from plait.ir.expression import FALSE, INT64, TRUE, ZERO, DType, Expr, Variable, constant, node, serials
 from plait.ir.rewrite import Substitution, substitute
 
 MOST_STATEMENTS = 20_000
@@ -32,6 +35,27 @@ class Failure:
     location: ir.Location
 
 
+class WrongGuess:
+    """An exit before any visible write, after which a careful variant runs the call."""
+
+
+class Slot(ir.Block):
+    """A place in the program that is filled only when something later asks for what belongs there."""
+
+    def __init__(self, location: ir.Location, label: str) -> None:
+        super().__init__([], next(serials))
+        self.location, self.name, self.counter = location, label, itertools.count(self.label + 1)
+        self.trusted: set[Buffer] = set()  # what must not be written after this place
+
+
+def _without_slots(body: ir.Body) -> ir.Body:
+    return [
+        statement
+        for each in body
+        for statement in (_without_slots(each.body) if isinstance(each, Slot) else [each.map_blocks(_without_slots)])
+    ]
+
+
 class Graph:
     def __init__(self, facts: Facts, location: ir.Location) -> None:
         self.facts, self.location = facts, location
@@ -40,7 +64,57 @@ class Graph:
         self.label = "t"  # names new buffers after the variable being assigned
         self.statement_count = 0
         self._axes: dict[tuple[int, Expr], Variable] = {}
-        self._forget()
+        self._definitions: dict[Buffer, Element] = {}
+        self._derived: dict[Expr, Value] = {}
+        self._filling: Slot | None = None
+        self.start = self.slot()
+        self.certain_since: Callable[[], int] = lambda: -1  # capture knows which objects may still be changed
+        self.notes: dict[object, Any] = {}  # what the library has learnt about buffers
+
+    def slot(self) -> Slot:
+        """Marks this place."""
+        if self._filling is not None:
+            return self._filling
+        self.body.append(slot := Slot(self.location, self.label))
+        return slot
+
+    @contextmanager
+    def at(self, slot: Slot) -> Iterator[None]:
+        """Statements made inside go to the end of the slot."""
+        known, here = (self._definitions, self._derived), (self._filling, serials.counter, self.location, self.label)
+        self._filling, serials.counter, self.location, self.label = slot, slot.counter, slot.location, slot.name
+        try:
+            with self.inside(slot.body):
+                yield
+        finally:
+            self._filling, serials.counter, self.location, self.label = here
+            self._definitions, self._derived = known
+
+    def guess(self, condition: Expr) -> None:
+        """Assumes something about data that nearly always holds. A careful graph may not."""
+        assert not self.facts.careful
+        if condition is not TRUE:
+            self.emit(ir.Check(condition, self.add_exit(WrongGuess())))
+
+    def finish(self, program: ir.Program) -> None:
+        """Fills in the slots. If an assumption has turned out false, the facts now rule it out and are stale."""
+        facts, aliases, trusted = self.facts, Aliases(program), set[Buffer]()
+
+        def visit(body: ir.Body) -> None:
+            for statement in body:
+                if isinstance(statement, Slot):
+                    trusted.update(aliases.of_all(statement.trusted))
+                    continue
+                if facts.trusting and not trusted.isdisjoint(statement.written()):
+                    facts.trusting, facts.stale = False, True
+                for block in statement.blocks():
+                    visit(block)
+
+        visit(program.body)
+        program.body = _without_slots(program.body)
+        guesses = {number for number, each in enumerate(self.exits) if isinstance(each, WrongGuess)}
+        if guesses and guesses & exits_after_visible_writes(program):
+            facts.careful = facts.stale = True
 
     def emit(self, statement: ir.Statement) -> None:
         self.statement_count += 1
@@ -62,8 +136,7 @@ class Graph:
             self._forget()
 
     def _forget(self) -> None:
-        self._definitions: dict[Buffer, Element] = {}
-        self._derived: dict[Expr, Value] = {}
+        self._definitions, self._derived = {}, {}
 
     def once(self, array: Array, derive: Callable[[], Value]) -> Value:
         """What `derive` gave for an equal array, if nothing has been written since: equal masks share their count."""

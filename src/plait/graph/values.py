@@ -126,19 +126,27 @@ class Array(Symbolic):
         return Window(self.buffer, origin, self.shape, tuple(strides))
 
 
-@dataclass(frozen=True, eq=False)
-class Sparse(Symbolic):
-    """A compressed-row matrix over ordinary arrays. The same `indptr` and `indices` mean the same pattern."""
+class Composite(Symbolic):
+    """An object made of arrays and numbers, such as a sparse matrix. The library's tables hold its methods."""
 
     type: Any
-    shape: Shape
-    indptr: Array
-    indices: Array
-    data: Array
+    serial: int
 
     @property
-    def dtype(self) -> DType:
-        return self.data.dtype
+    def signature(self) -> object:
+        """Objects with equal signatures differ only in their parts."""
+        raise NotImplementedError
+
+    def parts(self, graph: Any) -> tuple[Value, ...]:
+        raise NotImplementedError
+
+    def from_parts(self, graph: Any, parts: tuple[Value, ...]) -> Composite:
+        """An object like this one, in a place where paths meet."""
+        raise NotImplementedError
+
+    def maker(self) -> Callable[..., Any]:
+        """The function that makes the real object from the parts."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False)

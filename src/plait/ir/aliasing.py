@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence, Set
 from plait.ir import index
 from plait.ir.buffer import Buffer
 from plait.ir.expression import FALSE, Expr, Variable
-from plait.ir.statement import Bind, Program, every_statement
+from plait.ir.statement import Bind, Body, Check, For, Loop, Print, Program, buffers_written, every_statement
 
 
 def never_meet(read: Sequence[Expr], written: Sequence[Expr], varying: Set[Variable]) -> bool:
@@ -59,3 +59,22 @@ class Aliases:
     def is_visible(self, buffer: Buffer) -> bool:
         """Whether the caller can see what is written to it."""
         return any(other.kind == "input" for other in self.of(buffer))
+
+
+def exits_after_visible_writes(program: Program) -> set[int]:
+    """The exits of the checks that may fail once the caller can see that the program has run."""
+    aliases, exits, written = Aliases(program), set(), False
+
+    def visit(body: Body) -> None:
+        nonlocal written
+        for statement in body:
+            scope = [statement] if isinstance(statement, For | Loop) else []
+            written |= any(map(aliases.is_visible, {*statement.written(), *buffers_written(scope)}))
+            written |= any(isinstance(each, Print) for each in every_statement(scope or [statement]))
+            if written and isinstance(statement, Check):
+                exits.add(statement.exit)
+            for block in statement.blocks():
+                visit(block)
+
+    visit(program.body)
+    return exits

@@ -34,7 +34,19 @@ PREDICATES |= {"add_overflows", "subtract_overflows", "multiply_overflows"}
 
 _NOTHING: frozenset[Any] = frozenset()
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Expr] = weakref.WeakValueDictionary()
-serials = itertools.count()
+
+
+class Serials:
+    """Numbers things in program order. The gaps are for what is made later but belongs at an earlier place."""
+
+    def __init__(self) -> None:
+        self.counter = itertools.count(step=1 << 20)
+
+    def __next__(self) -> int:
+        return next(self.counter)
+
+
+serials = Serials()
 
 
 class Expr:

@@ -13,7 +13,7 @@ import numpy as np
 
 from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal, as_the_program_would
-from plait.graph.values import Array, Sparse, Value, as_scalar, supported
+from plait.graph.values import Array, Value, as_scalar, supported
 from plait.ir import index
 from plait.ir.combiner import ADD
 from plait.ir.estimate import estimate, memory_order
@@ -23,7 +23,6 @@ from plait.library.arguments import as_array, as_axes, is_contiguous, require_sh
 from plait.library.broadcasting import common_shape, stretch
 from plait.library.creation import asarray
 from plait.library.reductions import accumulator_dtype
-from plait.library.sparse import sparse_product
 from plait.library.tables import function, method
 from plait.library.ufuncs import assign, call_ufunc, into
 from plait.library.views import flattened, permute
@@ -144,8 +143,6 @@ def _generated_or_blas(graph: Graph, left: Array, right: Array, generated: Calla
 
 @function(np.matmul, np.linalg.matmul)
 def matmul(graph: Graph, x1: Value, x2: Value, /, out: Value = None) -> Value:
-    if isinstance(x1, Sparse) or isinstance(x2, Sparse):
-        raise Refusal("np.matmul does not take sparse matrices")
     left, right = as_array(graph, x1), as_array(graph, x2)
     if not left.shape or not right.shape:
         raise Invalid(ValueError("matmul: an operand does not have enough dimensions"))
@@ -162,11 +159,6 @@ def matmul(graph: Graph, x1: Value, x2: Value, /, out: Value = None) -> Value:
         raise Refusal("matmul is not supported with this output")
     require_shape(graph, result.shape, out.shape, "matmul: the output has the wrong shape")
     return assign(graph, out, result)
-
-
-def matrix_product(graph: Graph, left: Value, right: Value) -> Value:
-    """The operator `@`."""
-    return sparse_product(graph, left, right) if isinstance(left, Sparse) else matmul(graph, left, right)
 
 
 @function(np.tensordot)
@@ -197,7 +189,6 @@ def dot(graph: Graph, a: Value, b: Value, out: Value = None) -> Value:
     return into(graph, _product_along(graph, a, b, -2), out)
 
 
-method("dot", Sparse)(sparse_product)
 function(np.inner)(lambda graph, a, b, /: _product_along(graph, a, b, -1))
 
 

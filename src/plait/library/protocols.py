@@ -6,6 +6,7 @@ import functools
 import inspect
 import operator
 import sys
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,11 @@ from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal, as_the_program_would
 from plait.graph.values import (
     Array,
+    Composite,
     Items,
     Method,
     Range,
     Scalar,
-    Sparse,
     Transparent,
     Value,
     as_scalar,
@@ -30,9 +31,18 @@ from plait.ir.bounds import fits_int64
 from plait.ir.expression import BOOL, COMPARISONS, INT64, ONE, ZERO, Expr, cast, product
 from plait.library import indexing, numbers
 from plait.library.arguments import as_integer, as_shape, describe
-from plait.library.contractions import matmul, matrix_product
+from plait.library.contractions import matmul
 from plait.library.reductions import reduce_ufunc, truth_of_array
-from plait.library.tables import ATTRIBUTES, FUNCTIONS, FUNCTIONS_BY_NAME, METHODS, Definition, function, method
+from plait.library.tables import (
+    ATTRIBUTES,
+    FUNCTIONS,
+    FUNCTIONS_BY_NAME,
+    METHODS,
+    OVERRIDES,
+    Definition,
+    function,
+    method,
+)
 from plait.library.ufuncs import call_ufunc, is_known_ufunc, scalar_power
 from plait.markers import parallel
 
@@ -48,10 +58,19 @@ OPERATORS: dict[Any, str] = {
 method("reduce", np.ufunc)(reduce_ufunc)
 
 
+def _special(value: Composite, name: str) -> Definition:
+    if (type(value), name) not in METHODS:
+        raise Refusal(f"this operation on {describe(value)} is not supported")
+    return METHODS[type(value), name]
+
+
 def operate(python_operator: Any, graph: Graph, *operands: Value) -> Value:
     name = OPERATORS[python_operator]
+    for operand in operands:
+        if isinstance(operand, Composite):
+            return _special(operand, "__operate__")(graph, python_operator, *operands)
     if name == "matmul":
-        return matrix_product(graph, *operands)
+        return matmul(graph, *operands)
     scalars = [scalar for scalar in map(as_scalar, operands) if scalar is not None]
     if any(operand is None for operand in operands) and name not in ("equal", "not_equal") and scalars:
         raise Invalid(TypeError(f"unsupported operand type for {name}: 'NoneType'"))
@@ -88,12 +107,14 @@ for _operator in OPERATORS:
     FUNCTIONS[_operator] = functools.partial(operate, _operator)
 
 
-def update(python_operator: Any, graph: Graph, target: Array, operand: Value) -> Array:
-    """`target op= operand` on an array."""
+def update(python_operator: Any, graph: Graph, target: Array | Composite, operand: Value) -> Value:
+    """`target op= operand` on something mutable."""
+    if isinstance(target, Composite):
+        return _special(target, "__update__")(graph, python_operator, target, operand)
     if python_operator is operator.matmul:
         if not isinstance(operand, Array) or operand.rank < 2:
             raise Refusal("@= is supported with a matrix on the right")
-        return matmul(graph, target, operand, target)  # type: ignore[no-any-return]
+        return matmul(graph, target, operand, target)
     call_ufunc(graph, getattr(np, OPERATORS[python_operator]), target, operand, out=target)
     return target
 
@@ -101,7 +122,7 @@ def update(python_operator: Any, graph: Graph, target: Array, operand: Value) ->
 def holds_arrays(value: Value) -> bool:
     if isinstance(value, tuple | list):
         return any(map(holds_arrays, value))
-    return isinstance(value, Array | Sparse) or getattr(value, "is_array", False) is True
+    return isinstance(value, Array | Composite) or getattr(value, "is_array", False) is True
 
 
 def truth(graph: Graph, value: Value) -> Expr:
@@ -182,7 +203,15 @@ def get_attribute(graph: Graph, value: Value, name: str) -> Value:
     raise Refusal(f"the attribute {name} of {describe(value)} is not supported", array_work=array_work)
 
 
+def set_attribute(graph: Graph, owner: Value, name: str, value: Value) -> None:
+    if not isinstance(owner, Composite):
+        raise Refusal("attributes are assigned in Python", array_work=False)
+    _special(owner, "__setattr__")(graph, owner, name, value)
+
+
 def get_item(graph: Graph, value: Value, key: Value) -> Value:
+    if isinstance(value, Composite):
+        return _special(value, "__getitem__")(graph, value, key)
     if isinstance(value, Array):
         return indexing.get_item(graph, value, key)
     raise Refusal(f"subscripts of {describe(value)} are not supported", array_work=holds_arrays(value))
@@ -208,6 +237,12 @@ def definition_for(original: object) -> Definition | None:
         if getattr(sys.modules.get(module), name, None) is original is not None:
             return definition
     return None
+
+
+def override_for(original: object, args: tuple[Value, ...]) -> Definition | None:
+    """What a NumPy function means when it is handed a composite first, as in `np.sqrt(A)`."""
+    is_composite = bool(args) and isinstance(args[0], Composite) and isinstance(original, Hashable)
+    return OVERRIDES.get((type(args[0]), original)) if is_composite and not isinstance(original, Method) else None
 
 
 def invoke(

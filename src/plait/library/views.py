@@ -11,7 +11,7 @@ import numpy as np
 
 from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal
-from plait.graph.values import Array, Scalar, Sparse, Value, python_number
+from plait.graph.values import Array, Scalar, Value, python_number
 from plait.ir import index
 from plait.ir.expression import ONE, TRUE, ZERO, Expr, constant, product, walk
 from plait.library.arguments import (
@@ -30,17 +30,17 @@ from plait.library.tables import FUNCTIONS, attribute, function, method
 
 
 def _shape_of(graph: Graph, value: Value) -> tuple[Expr, ...]:
-    return value.shape if isinstance(value, Sparse) else as_array(graph, value).shape
+    return as_array(graph, value).shape
 
 
 @function(np.shape)
-@attribute("shape", Array, Scalar, Sparse)
+@attribute("shape", Array, Scalar)
 def shape(graph: Graph, a: Value) -> tuple[Value, ...]:
     return tuple(map(python_number, _shape_of(graph, a)))
 
 
 @function(np.ndim)
-@attribute("ndim", Array, Scalar, Sparse)
+@attribute("ndim", Array, Scalar)
 def ndim(graph: Graph, a: Value) -> int:
     return len(_shape_of(graph, a))
 
@@ -52,7 +52,7 @@ def size(graph: Graph, a: Value, axis: Value = None) -> Value:
     return python_number(product(array.shape[number] for number in as_axes(graph, axis, array.rank)))
 
 
-attribute("dtype", Array, Scalar, Sparse)(lambda graph, a: a.dtype)
+attribute("dtype", Array, Scalar)(lambda graph, a: a.dtype)
 attribute("itemsize", Array, Scalar)(lambda graph, a: a.dtype.itemsize)
 attribute("nbytes", Array)(lambda graph, a: python_number(a.size * a.dtype.itemsize))
 attribute("real", Array, Scalar)(lambda graph, a: a)

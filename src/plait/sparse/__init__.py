@@ -2,17 +2,56 @@
 
 from __future__ import annotations
 
+import operator
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 
 from plait.graph.builder import Graph
 from plait.graph.errors import Refusal
-from plait.graph.values import Array, Sparse, Value, supported
+from plait.graph.values import Array, Composite, Value, python_number, supported
 from plait.ir import index
 from plait.ir.combiner import ADD
 from plait.ir.expression import BOOL, INT64, UINT64, ZERO, Expr, apply, cast, require
 from plait.library.arguments import require_shape
-from plait.library.tables import attribute
+from plait.library.tables import LIFTERS, attribute, method
 
+
+@dataclass(frozen=True, eq=False)
+class Sparse(Composite):
+    type: Any
+    shape: tuple[Expr, ...]
+    indptr: Array
+    indices: Array
+    data: Array
+    serial: int = -1
+
+    @property
+    def dtype(self) -> Any:
+        return self.data.dtype
+
+
+def _lift(facts: Any, kind: type, part: Any) -> Sparse | None:
+    arrays, shape = [part(name) for name in ("indptr", "indices", "data")], part("_shape")
+    usable = all(isinstance(array, Array) and array.rank == 1 for array in arrays) and len(shape) == 2
+    extents = tuple(getattr(extent, "expression", extent) + ZERO for extent in shape)
+    return (
+        Sparse(kind, extents, *arrays)
+        if usable and all(facts.decide(index.less_equal(0, n)) for n in extents)
+        else None
+    )
+
+
+@method("__operate__", Sparse)
+def _operate(graph: Graph, python_operator: Any, *operands: Value) -> Value:
+    if python_operator is not operator.matmul or not isinstance(operands[0], Sparse):
+        raise Refusal("this operation on a sparse matrix is not supported")
+    return sparse_product(graph, *operands)
+
+
+LIFTERS["scipy", "csr_array"] = LIFTERS["scipy", "csr_matrix"] = _lift
+attribute("shape", Sparse)(lambda graph, matrix: tuple(map(python_number, matrix.shape)))
 for _part in ("data", "indices", "indptr"):
     attribute(_part, Sparse)(lambda graph, matrix, part=_part: getattr(matrix, part))
 
