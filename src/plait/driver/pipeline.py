@@ -15,6 +15,7 @@ from plait.fusion.versions import version_writes
 from plait.ir.buffer import Buffer
 from plait.ir.statement import Program
 from plait.runtime import Target
+from plait.schedule.blas import offer_to_blas
 from plait.schedule.dependence import find_independent_loops
 from plait.schedule.domains import pack_operands, split_axes
 from plait.schedule.loops import merge_contiguous_loops, tile_contractions, tile_transposes
@@ -36,7 +37,7 @@ def stages(program: Program, target: Target) -> Iterator[tuple[str, Program]]:
     # Only after inlining can a store be seen to use a compaction just for its positions, or to be a contraction.
     program = split_axes(remove_dead_code(mask_instead_of_compacting(program)))
     packed: set[Buffer] = set()
-    program = pack_operands(program, packed)
+    program = pack_operands(offer_to_blas(program), packed)
     program = lower_compactions(remove_dead_code(inline_definitions(program, packed)))
     yield "fused", program
 

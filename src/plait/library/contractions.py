@@ -6,29 +6,22 @@ import functools
 import itertools
 import math
 import string
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import ExitStack
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
 from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal, as_the_program_would
 from plait.graph.values import Array, Value, as_scalar, supported
-from plait.ir import index
 from plait.ir.combiner import ADD
 from plait.ir.estimate import estimate, memory_order
-from plait.ir.expression import BOOL, FALSE, FLOAT32, ZERO, DType, Expr, apply, cast, product
-from plait.ir.statement import If, MatrixProduct
+from plait.ir.expression import BOOL, FLOAT32, ZERO, DType, Expr, apply, cast, product
 from plait.library.arguments import as_array, as_axes, is_contiguous, require_shape
 from plait.library.broadcasting import common_shape, stretch
-from plait.library.creation import asarray
 from plait.library.reductions import accumulator_dtype
 from plait.library.tables import function, method
 from plait.library.ufuncs import assign, call_ufunc, into
 from plait.library.views import flattened, permute
-
-_CACHED_ELEMENTS = 128 * 128
-_CACHED_BATCH_ELEMENTS = 256 * 256  # a batch has more to gain from fusing with its neighbours
 
 Labels = Sequence[Hashable]
 Factor = tuple[Array, Labels]
@@ -113,34 +106,6 @@ def _require_aligned(graph: Graph, left: Sequence[Expr], right: Sequence[Expr]) 
     require_shape(graph, left, right, "the operands have a mismatch in their core dimension")
 
 
-def _generated_or_blas(graph: Graph, left: Array, right: Array, generated: Callable[[], Array]) -> Array:
-    """A product whose right side outgrows the cache goes to BLAS, which blocks for it. Sizes decide at run time."""
-    dtype = _common_dtype([left, right])
-    if (
-        min(left.rank, right.rank) < 2
-        or dtype.kind != "f"
-        or any(n.is_constant and n.value <= 4 for n in (left.shape[-2], *right.shape[-2:]))
-    ):
-        return generated()
-    large = index.less(_CACHED_ELEMENTS, product(right.shape[-2:]))
-    if large is FALSE or (
-        right.rank > 2 and not graph.facts.prefer(index.less(_CACHED_BATCH_ELEMENTS, product(right.shape[-2:])))
-    ):
-        return generated()
-    batch = common_shape(graph, [left.shape[:-2], right.shape[:-2]])
-    result = graph.empty([*batch, left.shape[-2], right.shape[-1]], dtype)
-    choice = If(large, [], [])
-    with graph.inside(choice.otherwise):
-        assign(graph, result, generated())
-    with graph.inside(choice.then), ExitStack() as loops:
-        operands = [stretch(graph, asarray(graph, each, dtype), (*batch, *each.shape[-2:])) for each in (left, right)]
-        at = [loops.enter_context(graph.loop(extent)) for extent in batch]
-        matrices = (each.view(each.shape[-2:], lambda *ij: [*at, *ij]) for each in (*operands, result))
-        graph.emit(MatrixProduct(tuple(matrix.window() for matrix in matrices)))
-    graph.emit(choice)
-    return result
-
-
 @function(np.matmul, np.linalg.matmul)
 def matmul(graph: Graph, x1: Value, x2: Value, /, out: Value = None) -> Value:
     left, right = as_array(graph, x1), as_array(graph, x2)
@@ -150,9 +115,7 @@ def matmul(graph: Graph, x1: Value, x2: Value, /, out: Value = None) -> Value:
     left_labels: list[Hashable] = [*range(2 - left.rank, 0), "row", "inner"][-left.rank :]
     right_labels: list[Hashable] = [*range(2 - right.rank, 0), "inner", "column"][: right.rank]
     output = [*range(2 - max(left.rank, right.rank), 0), *["row"] * (left.rank > 1), *["column"] * (right.rank > 1)]
-    result = _generated_or_blas(
-        graph, left, right, lambda: contract(graph, [(left, left_labels), (right, right_labels)], output)
-    )
+    result = contract(graph, [(left, left_labels), (right, right_labels)], output)
     if out is None:
         return graph.result(result)
     if not isinstance(out, Array) or not np.can_cast(result.dtype, out.dtype, "same_kind"):
