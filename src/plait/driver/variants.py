@@ -74,7 +74,12 @@ def raise_at(error: BaseException, location: ir.Location) -> None:
 
 
 def build_variant(
-    captured: Captured, names: tuple[str, ...], answer: Any, statistics: Statistics, on_wrong_guess: Callable[[], None]
+    captured: Captured,
+    names: tuple[str, ...],
+    answer: Any,
+    statistics: Statistics,
+    on_wrong_guess: Callable[[], None],
+    device: str | None = None,
 ) -> Variant:
     """`answer` is what the variant returns if the region has no program."""
     reader, program = Reader((FUNCTION, *names)), captured.program
