@@ -80,6 +80,7 @@ def build_variant(
     statistics: Statistics,
     on_wrong_guess: Callable[[], None],
     device: str | None = None,
+    report: Callable[[str], None] = print,
 ) -> Variant:
     """`answer` is what the variant returns if the region has no program."""
     reader, program = Reader((FUNCTION, *names)), captured.program
