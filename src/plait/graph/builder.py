@@ -35,8 +35,17 @@ class Failure:
     location: ir.Location
 
 
+@dataclass(frozen=True)
 class WrongGuess:
-    """An exit before any visible write, after which a careful variant runs the call."""
+    """An exit before any visible write, after which a variant that doubts this kind of guess runs the call."""
+
+    kind: str
+
+
+@dataclass(frozen=True)
+class Moment:
+    serial: int
+    writes: int
 
 
 class Slot(ir.Block):
@@ -67,8 +76,11 @@ class Graph:
         self._definitions: dict[Buffer, Element] = {}
         self._derived: dict[Expr, Value] = {}
         self._filling: Slot | None = None
+        self._origins: dict[Buffer, tuple[ir.Store, Moment]] = {}
+        self._writes = 0
         self.start = self.slot()
         self.certain_since: Callable[[], int] = lambda: -1  # capture knows which objects may still be changed
+        self.call: Callable[..., Value]  # capture sets it, for the definitions that take a user's function
         self.notes: dict[object, Any] = {}  # what the library has learnt about buffers
 
     def slot(self) -> Slot:
@@ -90,11 +102,28 @@ class Graph:
             self._filling, serials.counter, self.location, self.label = here
             self._definitions, self._derived = known
 
-    def guess(self, condition: Expr) -> None:
-        """Assumes something about data that nearly always holds. A careful graph may not."""
-        assert not self.facts.careful
-        if condition is not TRUE:
-            self.emit(ir.Check(condition, self.add_exit(WrongGuess())))
+    def guess(self, kind: str, condition: Callable[[], Expr], *, harmless: bool = False) -> bool:
+        """Assumes something about data that nearly always holds, unless it has been wrong before.
+
+        If what follows is `harmless` even when the guess is wrong, the test can share its loops.
+        """
+        if self.facts.careful or kind in self.facts.doubts:
+            return False
+        if (test := condition()) is not TRUE:
+            self.emit(ir.Check(test, self.add_exit(WrongGuess(kind)), deferrable=harmless))
+        return True
+
+    def now(self) -> Moment:
+        return Moment(next(serials), self._writes)
+
+    def is_unchanged_since(self, moment: Moment) -> bool:
+        """Whether what could be computed then can be computed here instead, and no more often."""
+        return moment.writes == self._writes and moment.serial > self.certain_since()
+
+    def origin(self, buffer: Buffer) -> ir.Store | None:
+        """The store that defined the buffer, if it would give the same here."""
+        store, moment = self._origins.get(buffer, (None, None))
+        return store if moment is not None and self.is_unchanged_since(moment) else None
 
     def finish(self, program: ir.Program) -> None:
         """Fills in the slots. If an assumption has turned out false, the facts now rule it out and are stale."""
@@ -112,16 +141,20 @@ class Graph:
 
         visit(program.body)
         program.body = _without_slots(program.body)
-        guesses = {number for number, each in enumerate(self.exits) if isinstance(each, WrongGuess)}
-        if guesses and guesses & exits_after_visible_writes(program):
-            facts.careful = facts.stale = True
+        guesses = {number: each.kind for number, each in enumerate(self.exits) if isinstance(each, WrongGuess)}
+        for number in guesses.keys() & exits_after_visible_writes(program) if guesses else ():
+            facts.doubts, facts.stale = facts.doubts | {guesses[number]}, True
 
     def emit(self, statement: ir.Statement) -> None:
         self.statement_count += 1
         if self.statement_count > MOST_STATEMENTS:
             raise Refusal(f"the code unrolls to more than {MOST_STATEMENTS} operations")
-        if isinstance(statement, ir.Store) and not statement.defines:
-            self._forget()
+        if isinstance(statement, ir.Store) and statement.defines:
+            self._origins[statement.buffers[0]] = statement, self.now()
+        elif statement.written() or isinstance(statement, ir.Bind):
+            self._writes += self._filling is None  # a slot writes only what it has made
+            if isinstance(statement, ir.Store):
+                self._forget()
         statement.lines = (self.location,)
         self.body.append(statement)
 
