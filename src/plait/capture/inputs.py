@@ -22,6 +22,7 @@ from plait.ir.statement import Window
 from plait.library.arguments import SMALL_EXTENT
 from plait.library.protocols import definition_for
 from plait.library.tables import LIFTERS
+from plait.runtime.cuda_arrays import layout_of
 from plait.source import UNBOUND
 
 LONGEST_SEQUENCE = 256
@@ -80,13 +81,16 @@ class Inputs:
         try:
             if kind is np.ndarray:
                 return self._array(value, path)
+            if (layout := layout_of(value)) is not None:
+                self.guard(path, "type", kind)
+                return self._array(layout, path)
             if kind in PYTHON_DTYPES or isinstance(value, np.generic):
                 return self._scalar(value, path)
         except Refusal:
             self.guard(path, "type", kind)
             if kind is not int:
                 self.guard(path.attribute("dtype"), "equals", value.dtype)
-                return External(value, path, is_array=kind is np.ndarray)
+                return External(value, path, is_array=hasattr(kind, "__dlpack__"))
         self.guard(path, "type", kind)
         if kind in (str, int) or isinstance(value, np.dtype):
             self.guard(path, "equals", value)

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 _TESTS = {
     "is": "{value} is not {expected}",
+    "code": "{value} is not {expected} and {value} != {expected}",  # each unpickling makes an equal copy
     "type": "type({value}) is not {expected}",
     "equals": "{value} != {expected}",
     "length": "len({value}) != {expected}",

@@ -42,11 +42,14 @@ class Session:
     strict: bool
     statistics: Statistics
     observe: Callable[[Captured | Uncompiled], None] | None = None
+    device: str | None = None
+    listen: Callable[[Captured | Uncompiled], None] = lambda _: None  # unlike `observe`, it changes nothing
     callees: weakref.WeakKeyDictionary[types.CodeType, FunctionRegions] = field(
         default_factory=weakref.WeakKeyDictionary
     )
 
     def report(self, uncompiled: Uncompiled) -> None:
+        self.listen(uncompiled)
         if self.observe is not None:
             self.observe(uncompiled)
         elif self.strict:
@@ -55,7 +58,7 @@ class Session:
     def wrap_callee(self, callee: Any) -> Any:
         """A function that could not be inlined gets regions of its own."""
         function: Any = callee.__func__ if isinstance(callee, types.MethodType) else callee
-        if function.__code__ is WRAPPER_CODE and (self.strict or self.observe):
+        if function.__code__ == WRAPPER_CODE and (self.strict or self.observe):
             function = function.__wrapped__
         if not is_users_function(function):
             return callee
@@ -117,7 +120,17 @@ class Region:
             if captured.program is not None and session.observe is not None:
                 session.observe(captured)
             retire = functools.partial(Region._retire, weakref.proxy(self), len(self.variants))
-            variant = build_variant(captured, self.names, answer, session.statistics, retire)
+            variant = build_variant(
+                captured,
+                self.names,
+                answer,
+                session.statistics,
+                retire,
+                session.device,
+                lambda reason: session.report(Uncompiled(*here, reason)),
+            )
+            if captured.program is not None:
+                session.listen(captured)
             captured.inputs.release()
         except CompileError:
             raise

@@ -123,7 +123,7 @@ class Team(Structure):
         _padding(80),
         *_words("unfinished"),
         _padding(120),
-        *_words("busy started"),
+        *_words("busy started callers"),
     )
 
 

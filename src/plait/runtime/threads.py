@@ -19,7 +19,7 @@ THREAD_COUNT = ctypes.c_int64(0)
 def get_num_threads() -> int:
     """How many threads compiled code may use, the calling one included.
 
-    The default is `PLAIT_NUM_THREADS`, or else the number of CPUs that the affinity mask and cgroup quota allow.
+    The default is `PLAIT_NUM_THREADS`, or else as many as CPU affinity, cgroup quota and `OMP_NUM_THREADS` allow.
     """
     if not THREAD_COUNT.value:
         THREAD_COUNT.value = _default_count()
@@ -41,6 +41,10 @@ def _default_count() -> int:
             raise ValueError(f"PLAIT_NUM_THREADS must be an integer from 1 to {MAXIMUM_THREADS}, not {text!r}")
         return int(text)
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    # This is how joblib, Dask and batch systems tell each of their worker processes its share of the cores.
+    share = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if share.isdecimal() and int(share):
+        allowed = min(allowed, int(share))
     return min(allowed, MAXIMUM_THREADS, *cgroup_quotas(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")))
 
 

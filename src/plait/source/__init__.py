@@ -1,6 +1,6 @@
 """Python source for the compiler: verified syntax trees, liveness and split functions. It knows nothing of NumPy."""
 
-from plait.source.definition import definition_of
+from plait.source.definition import definition_of, remember_definition
 from plait.source.errors import SourceUnavailable
 from plait.source.lifting import is_temporary
 from plait.source.liveness import Liveness
@@ -25,4 +25,5 @@ __all__ = [
     "definition_of",
     "is_temporary",
     "lambda_definition",
+    "remember_definition",
 ]

@@ -38,11 +38,16 @@ def definition_of(function: FunctionType) -> ast.FunctionDef:
             found = error.reason
         except RecursionError:
             raise SourceUnavailable(f"{code.co_qualname} is nested too deeply to analyse") from None
-        _definitions[id(code)] = found
-        weakref.finalize(code, _definitions.pop, id(code), None)
+        remember_definition(code, found)
     if isinstance(found, str):
         raise SourceUnavailable(found)
     return found
+
+
+def remember_definition(code: CodeType, found: ast.FunctionDef | str) -> None:
+    """Also for a tree that was verified in the process from which the code came."""
+    _definitions[id(code)] = found
+    weakref.finalize(code, _definitions.pop, id(code), None)
 
 
 def _find(function: FunctionType) -> ast.FunctionDef:

@@ -29,8 +29,17 @@ declare void @PyThread_release_lock(ptr)
 ; Calls `i32 function(ptr context, i64 chunk, ptr call)` for every chunk. Returns 0, INTERRUPTED, or the status of some
 ; chunk that failed, in which case others may have been skipped.
 define i32 @plait_parallel(ptr %function, ptr %context, i64 %chunks, ptr %call) nounwind {
+  ; Other callers, such as Dask's threads, have a core each already.
+  %others = atomicrmw add ptr @team->Team.callers, i64 1 monotonic
+  %threads = call i64 @plait_threads()
+  %allowed = sub i64 %threads, %others
+  %status = call i32 @run_chunks(ptr %function, ptr %context, i64 %chunks, ptr %call, i64 %allowed)
+  atomicrmw sub ptr @team->Team.callers, i64 1 monotonic
+  ret i32 %status
+}
+
+define internal i32 @run_chunks(ptr %function, ptr %context, i64 %chunks, ptr %call, i64 %allowed) nounwind {
 entry:
-  %allowed = call i64 @plait_threads()
   %wanted = call i64 @llvm.smin.i64(i64 %allowed, i64 %chunks)
   %several = icmp sgt i64 %wanted, 1
   %packable = icmp slt i64 %chunks, u0x80000000
