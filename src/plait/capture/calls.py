@@ -87,6 +87,7 @@ def _call_known(frame: Frame, function: Value, args: tuple[Value, ...], options:
         _refuse(original, name, args, options)
     args = containers.opened(frame, (function.receiver, *args) if isinstance(function, Method) else args)
     options = {key: containers.opened(frame, value) for key, value in options.items()}
+    frame.graph.call = lambda callee, *values: call(frame, callee, values, {})
     result = protocols.invoke(frame.graph, definition, args, options, name)
     return LocalList(result) if type(result) is list else result
 

@@ -124,10 +124,10 @@ def capture_function(
     values: Sequence[Any],
     *,
     general: bool,
-    careful: bool,
+    doubts: frozenset[str],
 ) -> Captured:
     """The whole function, or nothing."""
-    inputs, liveness = Inputs(Facts(general=general, careful=careful), names, values), Liveness(definition)
+    inputs, liveness = Inputs(Facts(general=general, doubts=doubts), names, values), Liveness(definition)
 
     def run(flow: Flow, external: External) -> None:
         def on_return(value: Value) -> NoReturn:
@@ -144,7 +144,7 @@ def capture_function(
 
 
 def capture_site(
-    function: types.FunctionType, position: Position, values: Sequence[Any], *, general: bool, careful: bool
+    function: types.FunctionType, position: Position, values: Sequence[Any], *, general: bool, doubts: frozenset[str]
 ) -> Captured:
     """As many statements as possible. The region's value is the answer that the site gives."""
     count = len(position.statements)
@@ -157,7 +157,7 @@ def capture_site(
     stopped.refusal.nesting = [position.statements[0]]
     while count:
         inputs.release()
-        inputs = Inputs(Facts(general=general, careful=careful), position.names, values)
+        inputs = Inputs(Facts(general=general, doubts=doubts), position.names, values)
         try:
             captured = _evaluate(inputs, function, position.statements[0].lineno, _site_run(inputs, position, count))
         except _Stopped as error:

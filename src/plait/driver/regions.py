@@ -77,7 +77,7 @@ class Region:
     def __init__(self, session: Session, names: tuple[str, ...], line: int) -> None:
         self.session, self.names, self.line = session, names, line
         self.variants: list[Variant] = []
-        self.careful = False  # set once a guess about the data has been wrong
+        self.doubts: frozenset[str] = frozenset()  # the kinds of guess about data that have been wrong
 
     def capture(self, function: types.FunctionType, values: tuple[Any, ...], *, general: bool) -> Captured:
         raise NotImplementedError
@@ -97,15 +97,15 @@ class Region:
                     return result
             with compiler_lock():
                 if tried == len(self.variants):
-                    variant, was_careful = self._add_variant(function, values), self.careful
+                    variant, doubts = self._add_variant(function, values), self.doubts
                     break
         result = variant(function, values)
-        if result is MISS and self.careful and not was_careful:
+        if result is MISS and self.doubts != doubts:
             return self.run(function, *values)
         return UNCOMPILED if result is MISS else result
 
-    def _retire(self, position: int) -> None:
-        self.careful, self.variants[position] = True, lambda *_: MISS
+    def _retire(self, position: int, kind: str = "") -> None:
+        self.doubts, self.variants[position] = self.doubts | {kind}, lambda *_: MISS
 
     def _add_variant(self, function: types.FunctionType, values: tuple[Any, ...]) -> Variant:
         session, here = self.session, (function.__code__.co_filename, self.line)
@@ -183,9 +183,7 @@ class FunctionRegions(Region):
 
     def capture(self, function: types.FunctionType, values: tuple[Any, ...], *, general: bool) -> Captured:
         assert self.definition is not None
-        captured = capture_function(
-            function, self.definition, self.names, values, general=general, careful=self.careful
-        )
+        captured = capture_function(function, self.definition, self.names, values, general=general, doubts=self.doubts)
         self._has_program |= captured.program is not None
         return captured
 
@@ -226,7 +224,7 @@ class _Site(Region):
         return (source.PYTHON, len(self.position.statements)) if answer is UNCOMPILED else answer
 
     def capture(self, function: types.FunctionType, values: tuple[Any, ...], *, general: bool) -> Captured:
-        return capture_site(function, self.position, values, general=general, careful=self.careful)
+        return capture_site(function, self.position, values, general=general, doubts=self.doubts)
 
     def answer_without_program(self, function: types.FunctionType, captured: Captured) -> Any:
         refusal, statement = captured.refusal, self.position.statements[0]
