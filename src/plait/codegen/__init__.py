@@ -1,1 +1,3 @@
 """Writes scheduled loop IR as LLVM IR text, with explicit vectors."""
+
+PRINT_SYMBOL = "plait_print"

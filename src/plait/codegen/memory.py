@@ -21,6 +21,7 @@ from plait.runtime import Target
 from plait.schedule.vectors import WIDEST_INTERLEAVING
 
 _SHUFFLED = 3  # up to this period, whole vectors are cheaper to take apart than runs are to transpose
+_CACHE_LINE = 64
 _BYTE = np.dtype(np.uint8)
 
 
@@ -155,14 +156,16 @@ class Memory:
         self.writer.line(f"store {llvm_type(dtype, length)} {value.text}, ptr {pointer.text}, align 1")
 
     def prefetch(self, buffer: Buffer, offset: Expr) -> None:
-        if self.lanes.mask is None and self.lanes.count > 1:
+        """Asks for the elements of all lanes. A gathered row starts anywhere, so it may reach into one more line."""
+        address, length = self._at(buffer, offset), self.lanes.count * buffer.dtype.itemsize
+        if self.lanes.count > 1 and address.period == 1:
             self.writer.declare("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
-            self.writer.line(
-                f"call void @llvm.prefetch.p0(ptr {self._start(self._at(buffer, offset)).text}, i32 0, i32 2, i32 1)"
-            )
+            for ahead in [*range(0, length, _CACHE_LINE), *[length - 1] * bool(offset.buffers)]:
+                pointer = self._start(address, address.shift + ahead)
+                self.writer.line(f"call void @llvm.prefetch.p0(ptr {pointer.text}, i32 0, i32 3, i32 1)")
 
     def _has_masked_form(self, dtype: DType) -> bool:
-        return self.target.has_masked_memory and dtype.itemsize >= 4
+        return self.target.has_masked_memory and (dtype.itemsize >= 4 or self.target.vector_bytes == 64)
 
     def load(self, buffer: Buffer, indices: tuple[Expr, ...]) -> Operand:
         lanes, place = self.lanes, self.places[buffer]
@@ -203,6 +206,8 @@ class Memory:
                 f"ptr {self._start(address).text}, i32 1, {lanes.type(BOOL)} {lanes.mask.text}, {kind} zeroinitializer"
             )
             return Operand(writer.here(f"call {name}({operands})"), True, writer.depth)
+        if lanes.mask is not None and self.target.vector_bytes == 64 and dtype.itemsize >= 4:
+            return self._gather(address, dtype, lanes.mask)
         if lanes.mask is not None and count > 8:  # a loop over the active lanes is less to compile
             room = Operand(writer.allocate(kind))
             self._write(room, Operand("zeroinitializer"), dtype, count)
@@ -215,6 +220,21 @@ class Memory:
             item = self._read(self._in_lane(address, Operand(str(number)), stand_in=True), dtype, 1)
             vector = writer.here(f"insertelement {kind} {vector}, {element} {item.text}, i32 {number}")
         return Operand(vector, True, writer.depth)
+
+    def _gather(self, address: Address, dtype: DType, mask: Operand) -> Operand:
+        """AVX-512's own instruction, which under a mask beats a branch or a stand-in for each lane."""
+        lanes, writer = self.lanes, self.writer
+        kind, words, pointers = lanes.type(dtype), lanes.type(INT64), f"<{lanes.count} x ptr>"
+        if address.step is None:
+            origin, offsets = self.moved(self.pointer(address.buffer), address.shift), self.evaluate(address.base)
+        else:
+            origin, step = self._start(address), lanes.widen(self.evaluate(address.step), INT64)
+            offsets = writer.pure(f"mul {words} {step.text}, {lanes.steps('i64')}", step)
+        places = writer.here(f"getelementptr i8, ptr {origin.text}, {words} {lanes.widen(offsets, INT64).text}")
+        name = f"{kind} @llvm.masked.gather.{intrinsic_suffix(dtype, lanes.count)}.v{lanes.count}p0"
+        writer.declare(f"declare {name}({pointers}, i32, {lanes.type(BOOL)}, {kind})")
+        operands = f"{pointers} {places}, i32 1, {lanes.type(BOOL)} {mask.text}, {kind} zeroinitializer"
+        return Operand(writer.here(f"call {name}({operands})"), True, writer.depth)
 
     def _load_transposed(self, address: Address, dtype: DType) -> Operand | None:
         """Where each lane needs a run of neighbouring elements, loads 16 bytes a lane and transposes them."""

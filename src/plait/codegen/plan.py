@@ -6,6 +6,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from plait.codegen import PRINT_SYMBOL
 from plait.codegen.llvm_types import llvm_type
 from plait.codegen.memory import Place
 from plait.codegen.statements import Statements
@@ -17,7 +18,8 @@ from plait.ir.buffer import Buffer
 from plait.ir.expression import INT64, ONE, ZERO, DType, Expr, Variable, apply, constant, select
 from plait.runtime import DECLARATIONS, MISS, OUT_OF_MEMORY, Target, ufunc_symbol
 
-PRINT_SYMBOL = "plait_print"
+__all__ = ["PRINT_SYMBOL", "generate_module", "matrix_product_symbol"]
+
 _LARGEST_STACK_BUFFER = 4096
 _LONG_WORK = 100_000  # instructions from which releasing the GIL costs nothing in comparison
 

@@ -19,6 +19,7 @@ from plait.ir.expression import BOOL, INT32, INT64, Expr, apply, cast
 from plait.runtime import INTERRUPTED, Target
 
 _POLL_BUDGET = 1 << 14
+_SHORT_ROW = 48  # below this loaded length, leaving two loops costs more in wrong guesses than vectors save
 _STRAIGHT = (ir.Store, ir.Let, ir.Declare, ir.Prefetch)
 
 
@@ -214,8 +215,9 @@ class Statements:
         lanes.count, lanes.variable = loop.tail if loop.tail > 1 else loop.lanes, loop.variable
         self.stores.open_sums(loop)
         # A short row skips the wide sums altogether, as adding them up would cost more than the row.
+        spare = _SHORT_ROW - loop.lanes if loop.tail == 1 and loop.stop.buffers and loop.lanes < _SHORT_ROW else 0
         with (
-            writer.when(writer.here(f"icmp slt i64 {start}, {last_start}")),
+            writer.when(writer.here(f"icmp slt i64 {writer.here(f'add i64 {start}, {spare}')}, {last_start}")),
             self.stores.wider_sums(loop.lanes),
             writer.count(counter, last_start, loop.lanes) as first,
         ):

@@ -22,7 +22,7 @@ from plait.schedule.loops import merge_contiguous_loops, tile_contractions, tile
 from plait.schedule.nesting import build_loop_nests
 from plait.schedule.recurrences import carry_in_registers
 from plait.schedule.scalarize import scalarize
-from plait.schedule.streams import prefetch_next_rows, sum_in_blocks
+from plait.schedule.streams import prefetch_gathered_rows, prefetch_next_rows, sum_in_blocks
 from plait.schedule.threads import divide_among_threads
 from plait.schedule.vectors import choose_vectors
 
@@ -47,5 +47,5 @@ def stages(program: Program, target: Target) -> Iterator[tuple[str, Program]]:
 
     # Threads come after scalarization, so that small sums are registers, and before vectors, which go inside chunks.
     program = divide_among_threads(scalarize(tile_contractions(program)))
-    program = sum_in_blocks(prefetch_next_rows(choose_vectors(program, target.vector_bytes)))
+    program = sum_in_blocks(prefetch_gathered_rows(prefetch_next_rows(choose_vectors(program, target.vector_bytes))))
     yield "scheduled", free_after_last_use(program)

@@ -149,11 +149,11 @@ def loop_order(store: ir.Store) -> list[Variable]:
     small = [axis for axis in store.axes if axis not in long]
     if store.scattered and store.combiner is None:
         return list(store.axes)
-    if (len(long) > 1 and not any(extent.buffers for extent in store.extents)) or vector_axis(store):
+    if (len(long) > 1 and not any(extent.buffers for extent in store.extents)) or vector_axis(store) is not None:
         kept = kept_axes(store)
         spanning = [paces(load.value, load.args, long) for load in ir.loads(store) if load.variables.issuperset(long)]
         target = paces(store.buffers[0], store.indices, long)
-        if not spanning or vector_axis(store):
+        if not spanning or vector_axis(store) is not None:
             pace = dict(zip(long, target))
             long.sort(key=lambda axis: (axis not in kept, -pace[axis]))
         else:

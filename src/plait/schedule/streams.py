@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from plait.fusion.costs import cost
 from plait.ir import index
@@ -10,13 +11,14 @@ from plait.ir import statement as ir
 from plait.ir.bounds import slope
 from plait.ir.buffer import Buffer
 from plait.ir.combiner import ADD
-from plait.ir.expression import FLOAT32, FLOAT64, ZERO, Expr, apply, cast, constant
-from plait.ir.rewrite import substitute
+from plait.ir.expression import FLOAT32, FLOAT64, INT64, UINT64, ZERO, Expr, Variable, apply, cast, constant, node, walk
+from plait.ir.rewrite import rebuild, substitute
 from plait.schedule.loops import declared_in, map_loops
 
 _TRIPS_PER_BLOCK = 64  # each lane adds this many terms in float32, so the error stays that of a pairwise sum
 _BUSY_LOOP = 10  # instructions a vector from which memory sits idle
-_CACHE_LINE = 64
+_ROWS_AHEAD = 16  # gathered rows in flight
+_CACHED_BYTES = 1 << 20
 
 
 def sum_in_blocks(program: ir.Program) -> ir.Program:
@@ -43,10 +45,10 @@ def _in_blocks(loop: ir.For) -> ir.Body:
             body[position] = replace(store, buffers=(part,), values=(term,))
             closing.append(replace(store, values=(cast(part.load(), FLOAT64),)))
     inner_vectors = any(isinstance(each, ir.For) and each.lanes > 1 for each in ir.every_statement(body))
-    if not opening or inner_vectors or loop.stop.buffers:
+    if not opening or inner_vectors:
         return [loop]
     size = _TRIPS_PER_BLOCK * loop.lanes
-    count = apply("floor_divide", loop.stop - loop.start + size - 1, size)
+    count = apply("right_shift", loop.stop - loop.start + size - 1, size.bit_length() - 1)
     block = index.axis(count, "block")
     start = loop.start + block * size
     piece = replace(loop, body=body, start=start, stop=apply("minimum", start + size, loop.stop))
@@ -75,11 +77,69 @@ def _with_prefetches(loop: ir.For) -> ir.For:
                 streams[buffer] = substitute(
                     offset, {loop.variable: loop.variable + 1, each.variable: busiest.variable}
                 )
-    hints = [
-        ir.Prefetch(buffer, offset + ahead)
-        for buffer, offset in streams.items()
-        for ahead in range(0, busiest.lanes * buffer.dtype.itemsize, _CACHE_LINE)
-    ]
+    hints = [ir.Prefetch(buffer, offset) for buffer, offset in streams.items()]
     return replace(
         loop, body=[replace(busiest, body=[*hints, *busiest.body]) if each is busiest else each for each in loop.body]
     )
+
+
+def prefetch_gathered_rows(program: ir.Program) -> ir.Program:
+    """The hardware cannot guess which row an index array names next, so each visit asks for one a few visits on."""
+
+    def visit(body: ir.Body, loops: tuple[ir.For, ...], outer: dict[Expr, Expr]) -> ir.Body:
+        result: ir.Body = []
+        named = dict(outer)  # the indices that registers and variables hold
+        for statement in body:
+            inner = (*loops, statement) if isinstance(statement, ir.For) else loops
+            if isinstance(statement, ir.Store) and any(each.lanes > 1 for each in loops):
+                guarded = any(each.op == "branch" for each in walk(statement.values))
+                result += filter(None, (_row_ahead(load, loops, named) for load in ir.loads(statement) if not guarded))
+            elif loops and (pair := _named_index(statement)):
+                named[pair[0]] = pair[1]
+            result.append(statement.map_blocks(partial(visit, loops=inner, outer=named)))
+        return result
+
+    return replace(program, body=visit(program.body, (), {}))
+
+
+def _named_index(statement: ir.Statement) -> tuple[Expr, Expr] | None:
+    match statement:
+        case ir.Store((buffer,), (), (value,), None):
+            name = buffer.load()
+        case ir.Let(name, value):
+            pass
+        case _:
+            return None
+    is_direct = all(load.args and not any(at.buffers for at in load.args) for load in ir.loads(statement))
+    return (name, value) if value.dtype == INT64 and value.buffers and is_direct else None
+
+
+def _row_ahead(load: Expr, loops: tuple[ir.For, ...], named: dict[Expr, Expr]) -> ir.If | None:
+    indices = [named.get(at, at) for at in load.args]
+    across = next(each for each in loops if each.lanes > 1).variable
+    gathered = {name for at in indices if at.buffers and across not in at.variables for name in at.variables}
+    walking = next((each.variable for each in reversed(loops) if each.variable in gathered), None)
+    if walking is None:
+        return None
+    offset = load.value.offset(indices)
+    if slope(offset, across) is not constant(load.dtype.itemsize):
+        return None
+    needed = load.value.size * load.dtype.itemsize > _CACHED_BYTES
+    for buffer in sorted(offset.buffers, key=lambda buffer: buffer.serial):
+        needed &= buffer.size > 0
+    return ir.If(needed, [ir.Prefetch(load.value, _safely(offset, walking))])
+
+
+def _safely(expression: Expr, walking: Variable) -> Expr:
+    """The expression some trips later, with no check that could fail and each load kept inside its array."""
+    if expression is walking:
+        return walking + _ROWS_AHEAD
+    if walking not in expression.variables:
+        return expression
+    if expression.op == "require":
+        return _safely(expression.args[1], walking)
+    args = tuple(_safely(arg, walking) for arg in expression.args)
+    if expression.op == "load":
+        ends = (cast(extent - 1, UINT64) for extent in expression.value.shape)
+        args = tuple(cast(node("minimum", UINT64, (cast(at, UINT64), end)), INT64) for at, end in zip(args, ends))
+    return rebuild(expression, args)

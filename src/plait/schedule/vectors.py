@@ -9,12 +9,15 @@ from plait.ir import index
 from plait.ir import statement as ir
 from plait.ir.aliasing import Aliases
 from plait.ir.bounds import slope
-from plait.ir.expression import ZERO, Expr, constant, walk
+from plait.ir.expression import ZERO, Expr, apply, constant, walk
+from plait.ir.rewrite import Copier
 from plait.schedule.loops import declared_in, has_loop
 
 WIDEST_INTERLEAVING = 16  # elements between lanes, up to which whole vectors are loaded and shuffled
 _LARGEST_LANE_BUFFER = 256
 _MOST_LANES = 64
+_WORK_PER_MASKED_GATHER = 36
+_NARROWEST_MASKED = 32  # bytes: narrower vectors have no masked loads
 _TRIVIAL_BODY, _SHORT_BODY, _LONG_BODY = 16, 200, 400  # instructions; memory bounds the first, compile time the last
 
 
@@ -22,12 +25,13 @@ def choose_vectors(program: ir.Program, vector_bytes: int) -> ir.Program:
     aliases = Aliases(program)
 
     def visit(body: ir.Body) -> ir.Body:
-        return [
-            _widened(each, vector_bytes, aliases)
-            if isinstance(each, ir.For) and _suits_vectors(each)
-            else each.map_blocks(visit)
-            for each in body
-        ]
+        result: ir.Body = []
+        for each in body:
+            if isinstance(each, ir.For) and _suits_vectors(each):
+                result += _in_one_sweep(_widened(each, vector_bytes, aliases))
+            else:
+                result.append(each.map_blocks(visit))
+        return result
 
     return replace(program, body=visit(program.body))
 
@@ -53,7 +57,7 @@ def _expressions(loop: ir.For) -> list[Expr]:
 
 def _suits_vectors(loop: ir.For) -> bool:
     statements = list(ir.every_statement(loop.body))
-    if not loop.independent or loop.work is not None or loop.stop.buffers or not all(map(_can_widen, statements)):
+    if not loop.independent or loop.work is not None or not all(map(_can_widen, statements)):
         return False
     if not loop.across and any(
         isinstance(each, ir.For) and (each.independent or each.generated) for each in statements
@@ -88,6 +92,10 @@ def _widened(loop: ir.For, vector_bytes: int, aliases: Aliases) -> ir.For:
         vectors = 1
     elif not loop.across and work <= _SHORT_BODY and (sums == 1 or work > _TRIVIAL_BODY):
         vectors = 4
+    if loop.stop.buffers:
+        vectors = min(vectors, 2 if work <= _TRIVIAL_BODY else 1)
+        # A row that mostly gathers gains from whole vectors, which break the chain of its sum, but not from a mask.
+        interleaved = vector_bytes < _NARROWEST_MASKED or (interleaved and work < _WORK_PER_MASKED_GATHER)
     lanes = min(native * vectors, _MOST_LANES)
     # A piece of a loop that holds other loops may be cut anywhere.
     extent = loop.stop - loop.start if loop.whole is None or (has_loop(loop.body) and not loop.across) else loop.whole
@@ -98,6 +106,18 @@ def _widened(loop: ir.For, vector_bytes: int, aliases: Aliases) -> ir.For:
     statements = list(ir.every_statement(loop.body))
     loaded = {load.value for each in statements for load in ir.loads(each)} - declared_in(loop.body)
     idempotent = not sums and loaded.isdisjoint(aliases.of_all(ir.buffers_written(loop.body)))
-    repeats = idempotent and work <= _TRIVIAL_BODY  # a third copy of the body pays only where its stores dominate
+    # A third copy of the body pays only where its stores dominate.
+    repeats = idempotent and work <= _TRIVIAL_BODY and not loop.stop.buffers and not has_loop(loop.body)
     # Under a mask, interleaved elements move one by one anyway, and scalar code for that is less to compile.
     return replace(loop, lanes=lanes, tail=0 if divisible else 1 if interleaved else native, repeats=repeats)
+
+
+def _in_one_sweep(loop: ir.For) -> ir.Body:
+    """Each trip across walks a list of gathered rows, so a loop of twice the lanes goes first and makes fewer walks."""
+    walks = any(isinstance(each, ir.For) and each.stop.buffers for each in ir.every_statement(loop.body))
+    lanes = 2 * loop.lanes
+    if not (loop.across and walks) or lanes > _MOST_LANES or cost(_expressions(loop)) > _SHORT_BODY:
+        return [loop]
+    middle = loop.start + apply("bitwise_and", apply("maximum", loop.stop - loop.start, 0), -lanes)
+    wide = replace(loop, stop=middle, lanes=lanes, tail=0)
+    return [Copier({}).statement(wide), replace(loop, start=middle)]
