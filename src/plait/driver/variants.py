@@ -10,30 +10,19 @@ from plait import runtime
 from plait.capture.paths import Reader
 from plait.capture.region import FUNCTION, Captured
 from plait.capture.results import Outcome
-from plait.codegen.plan import generate_module, matrix_product_symbol
-from plait.driver.pipeline import stages
+from plait.driver.machine_code import machine_code
 from plait.driver.printing import with_printing
 from plait.driver.state import MISS, UNCOMPILED, Statistics
-from plait.graph.builder import Failure
+from plait.graph.builder import Failure, WrongGuess
 from plait.ir import statement as ir
 from plait.ir.aliasing import exits_after_visible_writes
 from plait.ir.expression import Variable
-from plait.ir.printer import format_program
 
 Variant = Callable[..., Any]
 
 
-def llvm_text(program: ir.Program) -> str:
-    target = runtime.host_target()
-    *_, (_, scheduled) = stages(program, target)
-    return generate_module(scheduled, target)
-
-
 def _load(captured: Captured, program: ir.Program, statistics: Statistics) -> Callable[..., Any]:
-    for statement in ir.every_statement(program.body):
-        if isinstance(statement, ir.MatrixProduct):
-            matrix_product_symbol(statement.operands[2].buffer.dtype)  # cached code needs it too
-    code, from_disk = runtime.cached_object(format_program(program), lambda: runtime.compile_object(llvm_text(program)))
+    code, from_disk = machine_code(program)
     statistics.disk_hits += from_disk
     statistics.compiles += not from_disk
     inputs = []
@@ -48,13 +37,14 @@ def _load(captured: Captured, program: ir.Program, statistics: Statistics) -> Ca
     return with_printing(lambda: runtime.load_plan(code, inputs, exits), captured.exits)
 
 
-def _failing(captured: Captured, program: ir.Program, on_wrong_guess: Callable[[], None]) -> Callable[[int], Any]:
+def _failing(captured: Captured, program: ir.Program, on_wrong_guess: Callable[..., None]) -> Callable[[int], Any]:
     too_late = exits_after_visible_writes(program)
     failures = {number: each for number, each in enumerate(captured.exits) if isinstance(each, Failure)}
+    guesses = {number: each.kind for number, each in enumerate(captured.exits) if isinstance(each, WrongGuess)}
 
     def fail(number: int) -> Any:
-        if number not in failures:
-            on_wrong_guess()
+        if number in guesses:
+            on_wrong_guess(guesses[number])
             return MISS
         error, (file, line) = failures[number].error, failures[number].location
         if error is None and number not in too_late:
@@ -78,7 +68,7 @@ def build_variant(
     names: tuple[str, ...],
     answer: Any,
     statistics: Statistics,
-    on_wrong_guess: Callable[[], None],
+    on_wrong_guess: Callable[..., None],
     device: str | None = None,
     report: Callable[[str], None] = print,
 ) -> Variant:
