@@ -1,0 +1,143 @@
+"""Divides a functional graph into partitions, each of which becomes one kernel, and what stays with PyTorch.
+
+A partition grows until an operation that stays with PyTorch needs one of its results. Repeated layers are therefore
+cut alike. A view belongs to no partition: each kernel that reads through it repeats it, and PyTorch makes the views
+that anything else needs, so they alias as they did.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch.fx import Graph, Node
+from torch.utils._pytree import tree_leaves
+
+from plait.torch_backend.terms import Unsupported, size
+from plait.torch_backend.translation import NAME, Translation, Translator, tensor_arguments
+
+_MOST_OPERATIONS = 100  # in a partition, as some passes take time that grows faster than the program
+_UNSAFE_VIEW = torch.ops.aten._unsafe_view.default  # a view, though its schema does not say so
+
+Partition = list[Node]
+Origin = tuple[Node, int | None]  # an integer input of the graph, or a tensor input and one of its axes
+
+
+def is_view(node: Node) -> bool:
+    if node.target is operator.getitem:
+        return is_view(node.all_input_nodes[0])
+    return isinstance(node.target, OpOverload) and (node.target.is_view or node.target is _UNSAFE_VIEW)
+
+
+def layout_source(tensor: torch.Tensor) -> tuple[list[Any], list[Any]]:
+    return [size(extent) for extent in tensor.shape], [size(stride) for stride in tensor.stride()]
+
+
+def _example(value: Any) -> int:
+    hint = value if isinstance(value, int) else value.node.hint
+    if hint is None:
+        raise Unsupported("the size of its result depends on data")
+    return int(hint)
+
+
+def _require_own_memory(tensor: torch.Tensor) -> None:
+    """Some results keep the whole storage of a view that was their operand, for `as_strided` to read."""
+    count = math.prod(map(_example, tensor.shape))
+    stored = _example(tensor.untyped_storage().nbytes())
+    if stored != count * tensor.element_size() or _example(tensor.storage_offset()):
+        raise Unsupported("its result does not fill its storage")
+
+
+def _origins(graph: Graph) -> dict[str, Origin]:
+    origins: dict[str, Origin] = {}
+    for node in graph.find_nodes(op="placeholder"):
+        value = node.meta.get("val")
+        is_dense = isinstance(value, torch.Tensor) and not value.is_nested
+        for axis, number in enumerate(value.shape) if is_dense else [(None, value)]:
+            if isinstance(number, torch.SymInt) and number.node.expr.is_Symbol:
+                origins.setdefault(number.node.expr.name, (node, axis))
+    return origins
+
+
+class Division:
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.origins = graph, _origins(graph)
+        self.translations: dict[Node, Translation | None] = {}  # None picks one result of a translated operation
+        self.refusals: dict[Node, str] = {}
+        translator = Translator()
+        for node in graph.nodes:
+            if node.target is operator.getitem and node.all_input_nodes[0] in self.translations:
+                self.translations[node] = None
+            elif node.op == "call_function":
+                try:
+                    self.translations[node] = self._checked(node, translator.translate(node))
+                except Unsupported as refusal:
+                    self.refusals[node] = str(refusal)
+
+    def _checked(self, node: Node, translation: Translation) -> Translation:
+        results = [each for each in tree_leaves(node.meta["val"]) if each is not None]
+        if not isinstance(node.meta["val"], torch.Tensor) and any(
+            user.target is not operator.getitem for user in node.users
+        ):
+            raise Unsupported("its results are used as a list")
+        arguments = tensor_arguments(node)
+        shapes = [[size(extent) for extent in each.meta["val"].shape] for each in arguments.values()]
+        numbers = [value for each in node.all_input_nodes if isinstance(value := each.meta["val"], torch.SymInt)]
+        mentioned = NAME.findall(str([shapes, [*map(size, numbers)], [*map(layout_source, results)]]))
+        if not {*mentioned, *translation.free_names} <= {*self.origins, *arguments, ""}:
+            raise Unsupported("it depends on a size that is not among the graph's inputs")
+        for result in () if is_view(node) else results:
+            _require_own_memory(result)
+        return translation
+
+    def reads(self, node: Node) -> list[Node]:
+        """The tensors whose elements a translated node reads. `ones_like` reads none."""
+        translation = self.translations[node]
+        if translation is None:
+            return node.all_input_nodes
+        return [each for name, each in tensor_arguments(node).items() if name in translation.free_names]
+
+    def base(self, node: Node) -> Node:
+        while node in self.translations and is_view(node):
+            node = node.all_input_nodes[0]
+        return node
+
+    def steps(self) -> Iterator[Node | Partition]:
+        """Partitions and the other nodes, in an order in which they can run. Translated views are left out."""
+        waiting: dict[Node, None] = {}
+        for node in self.graph.nodes:
+            if node not in self.translations:
+                may_write = getattr(getattr(node.target, "_schema", None), "is_mutable", False)
+                if may_write or any(self.base(each) in waiting for each in node.all_input_nodes):
+                    yield from self._connected(waiting)
+                    waiting = {}
+                yield node
+            elif not is_view(node) and self.translations[node] is not None:
+                if len(waiting) >= _MOST_OPERATIONS:
+                    yield from self._connected(waiting)
+                    waiting = {}
+                waiting[node] = None
+                if not isinstance(node.meta["val"], torch.Tensor):
+                    waiting.update(dict.fromkeys(node.users))
+
+    def _connected(self, nodes: dict[Node, None]) -> Iterator[Node | Partition]:
+        """Work that shares no intermediate result is kept apart, so that equal pieces of it compile once."""
+        leaders = {node: node for node in nodes}
+
+        def leader(node: Node) -> Node:
+            while leaders[node] is not node:
+                node = leaders[node]
+            return node
+
+        for node in nodes:
+            for base in map(self.base, self.reads(node)):
+                if base in nodes:
+                    leaders[leader(base)] = leader(node)
+        partitions: dict[Node, Partition] = {}
+        for node in nodes:
+            partitions.setdefault(leader(node), []).append(node)
+        yield from partitions.values()
