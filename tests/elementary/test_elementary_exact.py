@@ -156,6 +156,6 @@ def test_fma_rounds_once_where_the_target_has_it(has_fma, expected):
     assert evaluate(lambda x: apply("fma", 1 + x, 1 - x, -1), x, has_fma=has_fma) == expected
 
 
-@pytest.mark.parametrize("dtype", ["float16", "longdouble", "complex128", ">f8", "timedelta64[s]", "object"])
+@pytest.mark.parametrize("dtype", ["longdouble", "clongdouble", ">f8", "timedelta64[s]", "object"])
 def test_other_dtypes_are_not_supported(dtype):
     assert not supports("add", np.dtype(dtype))

@@ -50,7 +50,6 @@ def test_error(row):
 
 @rows("""
     np.exp(small)
-    np.modf(v)
     v * 1j
 """)
 def test_refusal(row):

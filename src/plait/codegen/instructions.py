@@ -10,8 +10,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from plait.codegen.inner_loops import wrapper_for
 from plait.codegen.llvm_types import intrinsic_suffix, literal, llvm_type, number
-from plait.ir.expression import BOOL, FLOAT64, INT32, INT64, DType, Expr
+from plait.ir.expression import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, DType, Expr
 
 __all__ = ["Writer", "emit_instruction", "literal", "llvm_type"]
 
@@ -50,6 +51,7 @@ _BINARY = {
 _INTRINSICS = {
     **{name: {"f": name} for name in ("fma", "sqrt", "floor", "ceil", "trunc", "rint", "copysign")},
     "absolute": {"f": "fabs"},
+    "count_ones": {"i": "ctpop", "u": "ctpop"},
     "maximum": {"i": "smax", "u": "umax"},
     "minimum": {"i": "smin", "u": "umin"},
 }
@@ -165,6 +167,11 @@ def _overflows(builder: _Builder, expr: Expr, left: _Value, right: _Value) -> _V
 
 def _libm(builder: _Builder, expr: Expr, *operands: _Value) -> _Value:
     writer, element = builder.writer, llvm_type(expr.dtype)
+    if ":" in expr.value:  # the loop of a ufunc
+        loop, _, position = expr.value.rpartition(":")
+        structure, name = wrapper_for(loop, builder.lanes, writer.declare)
+        results = writer.value(f"call {structure} {name}({', '.join(map(builder.typed, operands))})")
+        return builder.emit(f"extractvalue {structure} {results}, {position}", expr.dtype)
     function = f"{element} @{expr.value}{'f' if expr.dtype.itemsize == 4 else ''}"
     writer.declare(f"declare {function}({', '.join([element] * len(operands))}) nounwind")
 
@@ -188,6 +195,23 @@ def _bitcast(builder: _Builder, expr: Expr, value: _Value) -> _Value:
 
 def _cast(builder: _Builder, expr: Expr, value: _Value) -> _Value:
     source, target = value.dtype, expr.dtype
+    if FLOAT16 not in (source, target) or FLOAT32 in (source, target):
+        return _convert(builder, value, target)
+    single = _rounded_to_odd(builder, value) if source == FLOAT64 else _convert(builder, value, FLOAT32)
+    return _convert(builder, single, target)
+
+
+def _rounded_to_odd(builder: _Builder, value: _Value) -> _Value:
+    """The float32 whose last bit tells that more were lost, so that rounding it again is like rounding once."""
+    nearest = builder.convert("fptrunc", value, FLOAT32)
+    sizes = [builder.intrinsic("fabs", each) for each in (builder.convert("fpext", nearest, FLOAT64), value)]
+    above, inexact = (builder.convert("zext", builder.binary(test, *sizes), INT32) for test in ("fcmp ogt", "fcmp one"))
+    truncated = builder.binary("sub", builder.convert("bitcast", nearest, INT32), above)
+    return builder.convert("bitcast", builder.binary("or", truncated, inexact), FLOAT32)
+
+
+def _convert(builder: _Builder, value: _Value, target: DType) -> _Value:
+    source = value.dtype
     if target == BOOL:
         return builder.binary(_BINARY["not_equal"][source.kind], value, 0)
     if source.kind == "f" and target.kind == "f":
@@ -240,7 +264,7 @@ _RULES: dict[str, tuple[str, Callable[..., _Value]]] = {
     "select": ("b", _select),
     "cast": ("fiub", _cast),
     "bitcast": ("fiub", _bitcast),
-    "libm": ("f", _libm),
+    "libm": ("fiu", _libm),
     "negative": ("fiu", _negative),
     "invert": ("iub", _invert),
     "left_shift": ("iu", _shift),

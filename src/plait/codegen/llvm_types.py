@@ -6,7 +6,7 @@ import struct
 
 from plait.ir.expression import DType, Expr
 
-_FLOAT_TYPES = {4: "float", 8: "double"}
+_FLOAT_TYPES = {2: "half", 4: "float", 8: "double"}
 
 
 def llvm_type(dtype: DType, lanes: int = 1) -> str:

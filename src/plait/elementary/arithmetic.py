@@ -104,3 +104,11 @@ def radians(x: Expr) -> Expr:
 
 def degrees(x: Expr) -> Expr:
     return x * (180 / constant(math.pi, x.dtype))
+
+
+def fractional_part(x: Expr) -> Expr:
+    return apply("copysign", select(isinf(x), 0, x - apply("trunc", x)), x)
+
+
+def bitwise_count(x: Expr) -> Expr:
+    return apply("count_ones", apply("absolute", x))

@@ -5,8 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cache, partial
 
-from plait.elementary import arithmetic, division, exponential, floats, logarithm, power, special, trigonometry
-from plait.ir.expression import COMPARISONS, FLOAT32, FLOAT64, DType, Expr, Variable, apply, constant, libm
+from plait.elementary import (
+    arithmetic,
+    complex_numbers,
+    division,
+    exponential,
+    floats,
+    logarithm,
+    power,
+    special,
+    trigonometry,
+)
+from plait.ir.expression import COMPARISONS, FLOAT16, FLOAT32, DType, Expr, Variable, apply, cast, constant, libm
 
 # A definition takes the operands. It may return None for operands that are best left to the primitive.
 Definition = Callable[..., Expr | None]
@@ -16,7 +26,7 @@ _PRIMITIVES = {
     **dict.fromkeys((*COMPARISONS, "add", "multiply"), "fiub"),
     **dict.fromkeys(("subtract", "negative"), "fiu"),
     **dict.fromkeys(("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "maximum", "minimum"), "iub"),
-    **dict.fromkeys(("left_shift", "right_shift", "truncated_divide", "fmod"), "iu"),
+    **dict.fromkeys(("left_shift", "right_shift", "truncated_divide", "fmod", "count_ones"), "iu"),
     **dict.fromkeys(("divide", "fma", "sqrt", "floor", "ceil", "trunc", "rint", "copysign", "absolute"), "f"),
     **dict.fromkeys(("add_overflows", "subtract_overflows", "multiply_overflows"), "i"),
 }
@@ -43,6 +53,8 @@ _ROWS: list[tuple[str, str, Definition]] = [
     ("isfinite", "f", arithmetic.isfinite),
     ("isnan isinf", "iub", arithmetic.never),
     ("isfinite", "iub", arithmetic.always),
+    ("fractional_part", "f", arithmetic.fractional_part),
+    ("bitwise_count", "iu", arithmetic.bitwise_count),
     ("heaviside", "f", arithmetic.heaviside),
     ("radians deg2rad", "f", arithmetic.radians),
     ("degrees rad2deg", "f", arithmetic.degrees),
@@ -68,6 +80,7 @@ _APPROXIMATIONS: list[Definition] = [
 ]
 _DEFINITIONS = {(name, kind): rule for names, kinds, rule in _ROWS for name in names.split() for kind in kinds}
 _DEFINITIONS |= {(rule.__name__, "f"): rule for rule in _APPROXIMATIONS}
+_DEFINITIONS |= {(name, "f"): rule for name, rule in complex_numbers.PARTS.items()}
 
 # What replaces a floating-point definition that relies on a fused multiply-add, where there is none.
 _WITHOUT_FMA: dict[str, Definition] = {
@@ -84,10 +97,12 @@ _BINARY = COMPARISONS | {
     *("bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift", "copysign", "heaviside"),
     *("maximum", "minimum", "fmax", "fmin", "add_overflows", "subtract_overflows", "multiply_overflows"),
     *("arctan2", "hypot", "logaddexp", "logaddexp2", "xlogy", "xlog1py"),
+    *complex_numbers.PARTS,
 }
 
 # In units of one vector addition, from the throughputs of Zen 3. Whatever is not listed counts as one.
 _COSTS = {"constant": 0, "variable": 0, "bitcast": 0, "divide": 6, "sqrt": 8, "truncated_divide": 40, "fmod": 40}
+_COSTS["libm"] = 200
 
 
 def expand(expr: Expr, has_fma: bool) -> Expr | None:
@@ -95,6 +110,10 @@ def expand(expr: Expr, has_fma: bool) -> Expr | None:
     if not expr.args:
         return None
     kind = expr.args[0].dtype.kind
+    if expr.args[0].dtype == FLOAT16 and supports(expr.op, FLOAT16):
+        # As in NumPy, each operation works in float32 and rounds again. Here the first of two zeros is the extreme one.
+        args = expr.args[::-1] if expr.op in ("maximum", "minimum", "fmax", "fmin") else expr.args
+        return cast(apply(expr.op, *(cast(arg, FLOAT32) for arg in args)), expr.dtype)
     definition = _DEFINITIONS.get((expr.op, kind))
     if kind == "f" and not has_fma:
         definition = _WITHOUT_FMA.get(expr.op, definition)
@@ -103,14 +122,18 @@ def expand(expr: Expr, has_fma: bool) -> Expr | None:
 
 def supports(name: str, dtype: DType) -> bool:
     """Whether the ufunc with this `__name__` can be compiled for operands that all have this dtype."""
-    if not dtype.isnative or (dtype.kind == "f" and dtype not in (FLOAT32, FLOAT64)):
+    if not dtype.isnative or dtype.char in "gG":
         return False
+    if dtype.kind == "c":
+        return name in complex_numbers.DEFINITIONS
     return dtype.kind in _PRIMITIVES.get(name, "") or (name, dtype.kind) in _DEFINITIONS
 
 
 @cache
 def cost(name: str, dtype: DType) -> int:
     """Roughly how many vector instructions the operation takes on its usual path."""
+    if name == "libm":
+        return _COSTS[name]
     count = 3 if name == "fma" else 2 if name in _BINARY else 1
     pending = [apply(name, *(Variable("x", dtype) for _ in range(count)))]
     seen: set[Expr] = set()

@@ -2,22 +2,12 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from plait.ir.statement import Location
+from plait.ir.refusal import Refusal
 
-
-class Refusal(Exception):
-    """The statement cannot be compiled, so Python runs it. Only one with `array_work` offends `strict`."""
-
-    def __init__(self, reason: str, *, array_work: bool = True) -> None:
-        super().__init__(reason)
-        self.reason, self.array_work = reason, array_work
-        self.invalid = False  # whether Python will only raise
-        self.location: Location | None = None
-        self.nesting: list[ast.stmt] = []  # the statements that it has ended, innermost first
+__all__ = ["Invalid", "Refusal", "as_the_program_would"]
 
 
 class Invalid(Exception):

@@ -12,7 +12,21 @@ from plait.graph.errors import Refusal
 from plait.ir.bounds import INT64_RANGE, slope
 from plait.ir.buffer import Buffer, Shape
 from plait.ir.estimate import memory_order, paces
-from plait.ir.expression import BOOL, FLOAT64, INT64, ONE, ZERO, DType, Expr, constant, product, serials
+from plait.ir.expression import (
+    BOOL,
+    FLOAT64,
+    INT64,
+    ONE,
+    ZERO,
+    DType,
+    Expr,
+    constant,
+    imag,
+    part_dtype,
+    product,
+    real,
+    serials,
+)
 from plait.ir.index import axis
 from plait.ir.statement import Window
 
@@ -38,7 +52,7 @@ class Symbolic:
 
 @dataclass(frozen=True, eq=False)
 class Scalar(Symbolic):
-    """A NumPy scalar, or with `python` a bool, an int or a float."""
+    """A NumPy scalar, or with `python` a bool, an int, a float or a complex."""
 
     expression: Expr
     python: bool = False
@@ -49,7 +63,7 @@ class Scalar(Symbolic):
 
     @property
     def type(self) -> Any:
-        return {"b": bool, "i": int, "f": float}[self.dtype.kind] if self.python else self.dtype.type
+        return {"b": bool, "i": int, "f": float, "c": complex}[self.dtype.kind] if self.python else self.dtype.type
 
 
 def python_number(expression: Expr) -> Value:
@@ -69,16 +83,20 @@ def as_scalar(value: Value) -> Scalar | None:
 
 @dataclass(frozen=True, eq=False)
 class Array(Symbolic):
-    """An ndarray: a buffer, and for a view the map from its own indices to the buffer's."""
+    """An ndarray: a buffer, and for a view the map from its own indices to the buffer's.
+
+    A view of the real or the imaginary parts of a complex buffer has `part` 0 or 1, which `locate` adds as an index.
+    """
 
     buffer: Buffer
     shape: Shape
     index_map: IndexMap | None = None
     writeable: bool = True
+    part: int | None = None
 
     @property
     def dtype(self) -> DType:
-        return self.buffer.dtype
+        return self.buffer.dtype if self.part is None else part_dtype(self.buffer.dtype)
 
     @property
     def rank(self) -> int:
@@ -90,16 +108,18 @@ class Array(Symbolic):
 
     def locate(self, indices: Sequence[Expr]) -> Shape:
         indices = [ZERO if extent is ONE else index for index, extent in zip(indices, self.shape)]
-        return self.buffer.locate(indices if self.index_map is None else self.index_map(*indices))
+        place = self.buffer.locate(indices if self.index_map is None else self.index_map(*indices))
+        return place if self.part is None else (*place, constant(self.part))
 
     def at(self, *indices: Expr) -> Expr:
-        return self.buffer.load(*self.locate(indices))
+        if self.part is None:
+            return self.buffer.load(*self.locate(indices))
+        return (real, imag)[self.part](self.buffer.load(*self.locate(indices)[:-1]))
 
     def view(self, shape: Sequence[Expr], index_map: IndexMap, *, writeable: bool = True) -> Array:
         """The array whose element at some indices is this one's at `index_map(*indices)`."""
-        return Array(
-            self.buffer, tuple(shape), lambda *indices: self.locate(index_map(*indices)), self.writeable and writeable
-        )
+        writeable = self.writeable and writeable
+        return Array(self.buffer, tuple(shape), lambda *at: self.locate(index_map(*at)), writeable, self.part)
 
     def paces(self) -> list[int]:
         axes = [axis(extent) for extent in self.shape]
@@ -123,7 +143,7 @@ class Array(Symbolic):
                     self.buffer.offset(self.locate([ONE if other is variable else ZERO for other in axes])) - origin
                 )
             strides.append(stride)
-        return Window(self.buffer, origin, self.shape, tuple(strides))
+        return Window(self.buffer, origin + (self.part or 0) * self.dtype.itemsize, self.shape, tuple(strides))
 
 
 class Composite(Symbolic):
@@ -208,4 +228,5 @@ def is_static(value: Value) -> bool:
         return all(map(is_static, value))
     if isinstance(value, slice):
         return is_static((value.start, value.stop, value.step))
-    return value is None or value is ... or isinstance(value, int | float | str | range | type | np.dtype | np.generic)
+    plain = int | float | str | range | type | np.dtype | np.generic
+    return value is None or value is ... or isinstance(value, plain)

@@ -9,10 +9,12 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from plait.ir.refusal import Refusal
 
 if TYPE_CHECKING:
     from plait.ir.buffer import Buffer
@@ -25,8 +27,11 @@ BOOL: DType = np.dtype(np.bool_)
 INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
 UINT64: DType = np.dtype(np.uint64)
+FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
+COMPLEX64: DType = np.dtype(np.complex64)
+COMPLEX128: DType = np.dtype(np.complex128)
 
 COMPARISONS = frozenset({"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"})
 PREDICATES = COMPARISONS | {"isnan", "isinf", "isfinite", "signbit"}
@@ -143,7 +148,7 @@ class Expr:
         return format_expression(self)
 
 
-Operand = Expr | bool | int | float
+Operand = Expr | bool | int | float | complex
 
 
 class Variable(Expr):
@@ -160,7 +165,7 @@ class Variable(Expr):
 
 def node(op: str, dtype: DType, args: tuple[Expr, ...], value: Any = None) -> Expr:
     """The one node with these parts, with no simplification."""
-    key = (op, dtype.num, args, value.hex() if type(value) is float else value)
+    key = (op, dtype.num, args, repr(value) if type(value) in (float, complex) else value)
     found = _interned.get(key)
     if found is None:
         found = _interned[key] = Expr(op, dtype, args, value)
@@ -169,11 +174,11 @@ def node(op: str, dtype: DType, args: tuple[Expr, ...], value: Any = None) -> Ex
 
 def constant(value: Any, dtype: DType = INT64) -> Expr:
     """A constant, rounded or wrapped to `dtype`."""
-    if dtype.kind == "f":
-        if dtype.itemsize < 8:
-            with np.errstate(over="ignore"):
+    if dtype.kind in "fc":
+        if dtype != FLOAT64:
+            with np.errstate(all="ignore"):
                 value = dtype.type(value)
-        value = float(value)
+        value = float(value) if dtype.kind == "f" else complex(value)
     elif dtype.kind == "b":
         value = bool(value)
     else:
@@ -198,7 +203,9 @@ def _same_dtype(operands: tuple[Operand, ...]) -> tuple[Expr, ...]:
 def apply(op: str, *operands: Operand) -> Expr:
     """An operation on operands of one dtype; Python numbers take the dtype of the others."""
     args = _same_dtype(operands)
-    dtype = BOOL if op in PREDICATES else args[0].dtype
+    if op in _ON_PARTS:
+        return _ON_PARTS[op](*args)
+    dtype = BOOL if op in PREDICATES else part_dtype(args[0].dtype) if op == "absolute" else args[0].dtype
     if all(arg.op == "constant" for arg in args) and isinstance(ufunc := getattr(np, op, None), np.ufunc):
         with np.errstate(all="ignore"):
             return constant(ufunc(*(arg.dtype.type(constant(arg.value, arg.dtype).value) for arg in args)), dtype)
@@ -207,6 +214,37 @@ def apply(op: str, *operands: Operand) -> Expr:
     if args[0].dtype == BOOL and (folded := _fold_logic(op, args)) is not None:
         return folded
     return node(op, dtype, args)
+
+
+def part_dtype(dtype: DType) -> DType:
+    """The dtype of a number's real part."""
+    return dtype if dtype.kind != "c" else FLOAT32 if dtype == COMPLEX64 else FLOAT64
+
+
+def _part(op: str, value: Expr) -> Expr:
+    if value.op == "complex":
+        return value.args[op == "imag"]
+    dtype = part_dtype(value.dtype)
+    return constant(getattr(value.value, op), dtype) if value.is_constant else node(op, dtype, (value,))
+
+
+def real(value: Expr) -> Expr:
+    return _part("real", value) if value.dtype.kind == "c" else value
+
+
+def imag(value: Expr) -> Expr:
+    return _part("imag", value) if value.dtype.kind == "c" else constant(0, value.dtype)
+
+
+def complex_of(first: Expr, second: Expr) -> Expr:
+    """The number with these parts, which are both float32 or both float64."""
+    dtype = COMPLEX64 if first.dtype == FLOAT32 else COMPLEX128
+    if first.is_constant and second.is_constant:
+        return constant(complex(first.value, second.value), dtype)
+    return node("complex", dtype, (first, second))
+
+
+_ON_PARTS: dict[str, Callable[..., Expr]] = {"real": real, "imag": imag, "complex": complex_of}
 
 
 def _fold_logic(op: str, args: tuple[Expr, ...]) -> Expr | None:
@@ -264,6 +302,8 @@ def cast(operand: Expr, dtype: DType) -> Expr:
     """The conversion that `astype` makes."""
     if operand.dtype == dtype:
         return operand
+    if operand.dtype.kind == "c" and dtype.kind not in "cb":  # where NumPy drops the imaginary part, it warns
+        raise Refusal("a complex number is used as a real one")
     if operand.is_constant:
         with np.errstate(all="ignore"):
             return constant(np.array(constant(operand.value, operand.dtype).value, operand.dtype).astype(dtype), dtype)
@@ -273,7 +313,7 @@ def cast(operand: Expr, dtype: DType) -> Expr:
 
 
 def _is_exact(source: DType, target: DType) -> bool:
-    return source == BOOL or (target.itemsize > source.itemsize and bool(np.can_cast(source, target)))
+    return source == BOOL or (part_dtype(target).itemsize > source.itemsize and bool(np.can_cast(source, target)))
 
 
 def bitcast(operand: Expr, dtype: DType) -> Expr:

@@ -101,7 +101,14 @@ def describe(value: Value) -> str:
 def convert(graph: Graph, scalar: Scalar, dtype: DType) -> Expr:
     """A scalar as an element of this dtype. Unlike an array, a number that does not fit an integer raises."""
     value = scalar.expression
-    if dtype.kind in "iu" and value.dtype not in (BOOL, dtype) and (scalar.python or dtype.kind == "i"):
+    if scalar.type is complex and dtype.kind not in "cb":
+        raise Invalid(TypeError(f"a complex number cannot be converted to {dtype}"))
+    if (
+        dtype.kind in "iu"
+        and value.dtype.kind != "c"
+        and value.dtype not in (BOOL, dtype)
+        and (scalar.python or dtype.kind == "i")
+    ):
         low, high = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
         if value.dtype.kind == "f":
             value = cast(value, FLOAT64)
@@ -114,7 +121,7 @@ def convert(graph: Graph, scalar: Scalar, dtype: DType) -> Expr:
             own = np.iinfo(value.dtype)
             fits = (value >= low if low > own.min else TRUE) & (value <= high if high < own.max else TRUE)
         graph.check(fits, OverflowError(f"Python integer out of bounds for {dtype}"))
-    elif scalar.python and dtype.kind == "f":
+    elif scalar.python and dtype.kind in "fc" and value.dtype.kind != "c":
         value = cast(value, FLOAT64)
     return cast(value, dtype)
 

@@ -9,9 +9,11 @@ from plait.graph.errors import Refusal
 from plait.graph.values import Array, Value, as_scalar
 from plait.ir import index
 from plait.ir.combiner import ADD
-from plait.ir.expression import BOOL, ONE, ZERO, Expr, apply, branch, cast, constant
+from plait.ir.expression import BOOL, FLOAT16, FLOAT32, ONE, ZERO, Expr, apply, branch, cast, constant
 from plait.library.arguments import LONGEST_LITERAL, as_array, as_axes, as_axis, as_order, replaced
 from plait.library.broadcasting import stretch
+from plait.library.complex_numbers import conjugate
+from plait.library.creation import asarray
 from plait.library.indexing import slice_along
 from plait.library.joining import concatenate
 from plait.library.loops import Carried, each_index, put
@@ -128,6 +130,7 @@ def _longer_first(graph: Graph, a: Value, v: Value, mode: Value) -> tuple[Array,
 
 def _slide(graph: Graph, signal: Array, window: Array, mode: str) -> Array:
     length, width, dtype = signal.size, window.size, result_dtype(signal, window)
+    working = FLOAT32 if dtype == FLOAT16 else dtype
     count, overhang = {
         "valid": (index.maximum(length - width + 1, 0), ZERO),
         "same": (length, index.divide(width, 2)[0]),
@@ -136,12 +139,12 @@ def _slide(graph: Graph, signal: Array, window: Array, mode: str) -> Array:
 
     def term(i: Expr, k: Expr) -> Expr:
         position = i + k - overhang
-        value = apply("multiply", cast(signal.at(position), dtype), cast(window.at(k), dtype))
+        value = apply("multiply", cast(signal.at(position), working), cast(window.at(k), working))
         return (
             value if mode == "valid" else branch(index.less_equal(0, position) & index.less(position, length), value, 0)
         )
 
-    return graph.reduce([count], [width], term, ADD)
+    return asarray(graph, graph.reduce([count], [width], term, ADD), dtype)
 
 
 @function(np.convolve)
@@ -152,6 +155,6 @@ def convolve(graph: Graph, a: Value, v: Value, mode: Value = "full") -> Array:
 
 @function(np.correlate)
 def correlate(graph: Graph, a: Value, v: Value, mode: Value = "valid") -> Array:
-    signal, window, swapped = _longer_first(graph, a, v, mode)
+    signal, window, swapped = _longer_first(graph, a, conjugate(graph, as_array(graph, v)), mode)
     result = _slide(graph, signal, window, mode)
     return graph.define(result.shape, flip(graph, result).at) if swapped else result

@@ -7,7 +7,7 @@ import functools
 import numpy as np
 
 from plait.graph.builder import Graph
-from plait.graph.errors import Invalid, Refusal
+from plait.graph.errors import Invalid, Refusal, as_the_program_would
 from plait.graph.values import Array, Scalar, Value, as_scalar
 from plait.ir import index
 from plait.ir.expression import FLOAT64, INT64, DType, Expr, apply, cast, select
@@ -127,6 +127,9 @@ def astype(graph: Graph, x: Value, dtype: Value, order: Value = "K", *, copy: Va
 
 
 def _numpy_scalar(dtype: DType, graph: Graph, value: Value = 0) -> Value:
+    if type(value) is int:  # it may be beyond int64
+        with as_the_program_would(), np.errstate(all="ignore"):
+            value = dtype.type(value)
     scalar = as_scalar(value)
     if scalar is None:
         return graph.result(asarray(graph, value, dtype))

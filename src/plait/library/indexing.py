@@ -130,7 +130,7 @@ def _parse(graph: Graph, item: Value) -> Value:
         return item
     scalar = as_scalar(item)
     if scalar is not None:
-        if scalar.dtype.kind == "f":
+        if scalar.dtype.kind in "fc":
             raise Invalid(IndexError("only integers, slices, ellipsis, None and integer or boolean arrays are indices"))
         if scalar.dtype != BOOL:
             return as_integer(graph, scalar)

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal
-from plait.graph.values import Array, Value, supported
+from plait.graph.values import Array, Value, python_number, supported
 from plait.ir import index
 from plait.ir.expression import BOOL, Expr, apply, cast, constant
-from plait.library.arguments import as_array, as_axes, as_axis, as_integer, require_shape
+from plait.library.arguments import as_array, as_axis, as_integer, require_shape
 from plait.library.broadcasting import common_shape, stretch
-from plait.library.contractions import contract, matmul
+from plait.library.complex_numbers import conjugate
+from plait.library.contractions import contract, matmul, outer, tensordot
 from plait.library.decompositions import inv
 from plait.library.matrices import Batch, as_matrices
-from plait.library.reductions import norm, reduce_ufunc
+from plait.library.reductions import reduce_ufunc
 from plait.library.tables import function, method
-from plait.library.views import diagonal, moveaxis
+from plait.library.ufuncs import call_ufunc
+from plait.library.views import diagonal, expand_dims, moveaxis, reshape, with_rank
 
 
 def _along_last_axis(graph: Graph, value: Value, axis: Value) -> Array:
@@ -77,26 +81,62 @@ def trace_of_last_axes(graph: Graph, x: Value, /, *, offset: Value = 0, dtype: V
 
 @function(np.vecdot, np.linalg.vecdot)
 def vecdot(graph: Graph, x1: Value, x2: Value, /, *, axis: Value = -1) -> Value:
-    left, right = _along_last_axis(graph, x1, axis), _along_last_axis(graph, x2, axis)
+    left, right = conjugate(graph, _along_last_axis(graph, x1, axis)), _along_last_axis(graph, x2, axis)
     require_shape(graph, left.shape[-1:], right.shape[-1:], "vecdot: the vectors differ in length")
     factors = [(operand, range(-operand.rank, 0)) for operand in (left, right)]
     return graph.result(contract(graph, factors, range(-max(left.rank, right.rank), -1), keep_layout=True))
 
 
-@function(np.linalg.vector_norm)
-def vector_norm(graph: Graph, x: Value, /, *, axis: Value = None, keepdims: Value = False, ord: Value = 2) -> Value:
-    array = as_array(graph, x)
-    axes = as_axes(graph, axis, array.rank)
-    if len(axes) == 1:
-        return norm(graph, array, ord, axes[0], keepdims)
-    if graph.static(ord, "the order of a norm") != 2 or (axis is not None and len(axes) != 2):
-        raise Refusal("this norm is not supported")
-    return norm(graph, array, None, axis, keepdims)
+@function(np.matvec)
+def matvec(graph: Graph, x1: Value, x2: Value, /) -> Value:
+    return _with_vectors(graph, as_array(graph, x1), as_array(graph, x2), "ij")
 
 
-@function(np.linalg.matrix_norm)
-def matrix_norm(graph: Graph, x: Value, /, *, keepdims: Value = False, ord: Value = "fro") -> Value:
-    return norm(graph, x, ord, (-2, -1), keepdims)
+@function(np.vecmat)
+def vecmat(graph: Graph, x1: Value, x2: Value, /) -> Value:
+    return _with_vectors(graph, as_array(graph, x2), conjugate(graph, as_array(graph, x1)), "ji")
+
+
+def _with_vectors(graph: Graph, matrices: Array, vectors: Array, labels: str) -> Array:
+    """Sums over the axis `j` of the matrices."""
+    if matrices.rank < 2 or not vectors.shape:
+        raise Invalid(ValueError("an operand does not have enough dimensions"))
+    summed = matrices.shape[labels.index("j") - 2]
+    require_shape(graph, [summed], vectors.shape[-1:], "the operands have a mismatch in their core dimension")
+    batches = range(2 - matrices.rank, 0), range(1 - vectors.rank, 0)
+    factors = [(matrices, [*batches[0], *labels]), (vectors, [*batches[1], "j"])]
+    return contract(graph, factors, [*max(batches, key=len), "i"])
+
+
+@function(np.kron)
+def kron(graph: Graph, a: Value, b: Value) -> Value:
+    left, right = as_array(graph, a), as_array(graph, b)
+    if not left.shape or not right.shape:
+        return call_ufunc(graph, np.multiply, left, right)
+    left, right = with_rank(left, right.rank), with_rank(right, left.rank)
+    blocks = (expand_dims(graph, each, tuple(range(k, 2 * left.rank, 2))) for each, k in ((left, 1), (right, 0)))
+    shape = tuple(python_number(m * n) for m, n in zip(left.shape, right.shape))
+    return reshape(graph, call_ufunc(graph, np.multiply, *blocks), shape)
+
+
+@function(np.linalg.outer)
+def outer_of_vectors(graph: Graph, x1: Value, x2: Value, /) -> Array:
+    operands = as_array(graph, x1), as_array(graph, x2)
+    if any(operand.rank != 1 for operand in operands):
+        raise Invalid(ValueError("Input arrays must be one-dimensional"))
+    return outer(graph, *operands)
+
+
+function(np.linalg.tensordot)(lambda graph, x1, x2, /, *, axes=2: tensordot(graph, x1, x2, axes))
+function(np.linalg.diagonal)(lambda graph, x, /, *, offset=0: diagonal(graph, x, offset, -2, -1))
+
+
+@function(np.linalg.multi_dot)
+def multi_dot(graph: Graph, arrays: Value) -> Value:
+    factors = [as_array(graph, each) for each in arrays] if isinstance(arrays, list | tuple) else []
+    if len(factors) < 2 or any(each.rank != 2 for each in factors[1:-1]) or {each.rank for each in factors} - {1, 2}:
+        raise Refusal("multi_dot is supported on a list of matrices, with perhaps a vector at either end")
+    return functools.reduce(functools.partial(matmul, graph), factors)
 
 
 @function(np.linalg.matrix_power)

@@ -17,7 +17,7 @@ from plait.graph.errors import Invalid, Refusal
 from plait.graph.values import Array, Value
 from plait.ir import index
 from plait.ir.buffer import Shape
-from plait.ir.expression import FLOAT32, FLOAT64, DType, Expr, apply, cast, constant, select
+from plait.ir.expression import FLOAT16, FLOAT32, FLOAT64, DType, Expr, apply, cast, constant, select
 from plait.ir.rewrite import Substitution
 from plait.ir.statement import Store
 from plait.library.arguments import as_array
@@ -44,6 +44,8 @@ class Batch:
         return cls(graph, matrices.shape[:-2], [axis for axis in matrices.order() if axis < matrices.rank - 2])
 
     def read(self, matrices: Array, rows: int, columns: int) -> Matrix:
+        if matrices.dtype == FLOAT16:
+            raise Invalid(TypeError("array type float16 is unsupported in linalg"))
         stretched = stretch(self.graph, matrices, (*self.shape, *matrices.shape[-2:]))
         return [
             [cast(stretched.at(*self.axes, constant(row), constant(column)), FLOAT64) for column in range(columns)]

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal
-from plait.graph.values import Array, Scalar, Value, as_scalar
+from plait.graph.values import PYTHON_DTYPES, Array, Scalar, Value, as_scalar
 from plait.ir import index
 from plait.ir.bounds import fits_int64, interval
 from plait.ir.expression import (
@@ -26,9 +26,10 @@ from plait.ir.expression import (
     select,
     terms,
 )
+from plait.library import python_complex
 from plait.library.arguments import describe
-from plait.library.tables import FUNCTIONS, function
-from plait.library.ufuncs import c_power
+from plait.library.operations import c_power
+from plait.library.tables import FUNCTIONS, function, method
 
 _LONGEST_POLYNOMIAL = 12
 _EXACT_IN_FLOAT = 2**53
@@ -114,6 +115,8 @@ def _on_floats(graph: Graph, op: str, left: Expr, right: Expr) -> Expr:
 def binary(graph: Graph, op: str, first: Scalar, second: Scalar) -> Value:
     """An operator, named after its ufunc, on two Python numbers."""
     left, right = first.expression, second.expression
+    if complex in (first.type, second.type):
+        return graph.number(python_complex.binary(graph, op, left, right))
     if left.dtype == right.dtype == BOOL and op.startswith("bitwise"):
         return graph.number(apply(op, left, right))
     if FLOAT64 not in (left.dtype, right.dtype):
@@ -125,6 +128,8 @@ def binary(graph: Graph, op: str, first: Scalar, second: Scalar) -> Value:
 
 
 def unary(graph: Graph, op: str, operand: Scalar) -> Value:
+    if operand.type is complex:
+        return graph.number(python_complex.unary(graph, op, operand.expression))
     if operand.dtype == FLOAT64:
         if op == "invert":
             raise Invalid(TypeError("bad operand type for unary ~: 'float'"))
@@ -143,6 +148,16 @@ def as_number(graph: Graph, value: Value) -> Expr:
     if scalar is None:
         raise Refusal(f"{describe(value)} is used as a number", array_work=isinstance(value, Array))
     return scalar.expression
+
+
+@method("item", Array, Scalar)
+def item(graph: Graph, a: Value) -> Value:
+    if isinstance(a, Array):
+        graph.check(index.equal(a.size, 1), ValueError("can only convert an array of size 1 to a Python scalar"))
+        a = graph.scalar(a.at(*[ZERO] * a.rank))
+    if a.dtype.kind in "iu":
+        return to_integer("trunc", graph, a)
+    return graph.number(cast(a.expression, PYTHON_DTYPES[type(a.dtype.type().item())]))
 
 
 def to_integer(rounding: str, graph: Graph, value: Value = 0, /) -> Value:

@@ -12,14 +12,15 @@ from plait.graph.builder import Graph
 from plait.graph.errors import Refusal
 from plait.graph.values import Array, Scalar, Value, as_scalar
 from plait.ir import index
-from plait.ir.expression import Expr, all_of, apply, cast, constant, select
+from plait.ir.expression import FLOAT64, Expr, all_of, apply, cast, complex_of, constant, imag, part_dtype, real, select
 from plait.library.arguments import as_array, as_flag, as_order
 from plait.library.broadcasting import elementwise
 from plait.library.creation import asarray
+from plait.library.operations import is_known_ufunc
 from plait.library.protocols import operate
 from plait.library.reductions import reduce_ufunc
 from plait.library.tables import FUNCTIONS, function, method
-from plait.library.ufuncs import as_float, as_operand, assign, call_ufunc, is_known_ufunc
+from plait.library.ufuncs import as_float, as_operand, assign, call_ufunc
 
 
 @method("outer", np.ufunc)
@@ -31,24 +32,8 @@ def outer(graph: Graph, ufunc: np.ufunc, A: Value, B: Value, /, *, out: Value = 
     return call_ufunc(graph, ufunc, spread, right, out=out, dtype=dtype)
 
 
-@function(np.divmod)
-def divmod_(graph: Graph, x1: Value, x2: Value, /) -> tuple[Value, Value]:
-    return call_ufunc(graph, np.floor_divide, x1, x2), call_ufunc(graph, np.remainder, x1, x2)
-
-
-@function(np.real)
-@method("conj", Array, Scalar)
-@method("conjugate", Array, Scalar)
-def real(graph: Graph, val: Value) -> Value:
-    if getattr(val, "type", None) is bool or type(val) is bool:
-        raise Refusal("the real part of a Python bool is not supported")
-    return val if as_scalar(val) is not None else as_array(graph, val)
-
-
 def _is_infinity(sign: int, graph: Graph, x: Value) -> Value:
-    return elementwise(
-        graph, lambda item: apply("equal", cast(item, as_float(item.dtype)), sign * math.inf), as_array(graph, x)
-    )
+    return elementwise(graph, lambda item: apply("equal", cast(item, FLOAT64), sign * math.inf), as_array(graph, x))
 
 
 FUNCTIONS[np.isposinf], FUNCTIONS[np.isneginf] = functools.partial(_is_infinity, 1), functools.partial(_is_infinity, -1)
@@ -70,20 +55,21 @@ def nan_to_num(
     array = as_array(graph, x)
     largest = float(np.finfo(as_float(array.dtype)).max)
     given = (nan, largest if posinf is None else posinf, -largest if neginf is None else neginf)
-    fills = [cast(scalar.expression, array.dtype) for scalar in map(as_scalar, given) if scalar is not None]
+    fills = [cast(scalar.expression, part_dtype(array.dtype)) for scalar in map(as_scalar, given) if scalar is not None]
     in_place = not as_flag(graph, copy)
     if len(fills) < len(given) or (in_place and not isinstance(x, Array)):
         raise Refusal("nan_to_num is supported with numbers as replacements, and in place only on an array")
 
-    def element(*at: Expr) -> Expr:
-        item = array.at(*at)
+    def mended(item: Expr) -> Expr:
+        if item.dtype.kind == "c":
+            return complex_of(mended(real(item)), mended(imag(item)))
         if item.dtype.kind != "f":
             return item
         return select(apply("isnan", item), fills[0], select(apply("isinf", item), select(item > 0, *fills[1:]), item))
 
-    result = graph.define(array.shape, element, as_order(graph, "K", array))
+    result = graph.define(array.shape, lambda *at: mended(array.at(*at)), as_order(graph, "K", array))
     if in_place:
-        result = assign(graph, array, result) if array.dtype.kind == "f" else array
+        result = assign(graph, array, result) if array.dtype.kind in "fc" else array
     return graph.result(result)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from plait.ir import index
 from plait.ir.combiner import Combiner
 from plait.ir.expression import (
     BOOL,
+    FLOAT16,
     FLOAT32,
     FLOAT64,
     INT32,
@@ -22,16 +24,18 @@ from plait.ir.expression import (
     ZERO,
     DType,
     Expr,
-    apply,
-    branch,
     cast,
+    part_dtype,
     product,
     select,
 )
 from plait.library.arguments import as_array, as_axes, as_axis, as_dtype, as_flag, convert
 from plait.library.broadcasting import elementwise
-from plait.library.tables import FUNCTIONS, METHODS, function
-from plait.library.ufuncs import as_float, as_mask, call_ufunc, into, uniform_power
+from plait.library.folds import fold
+from plait.library.operations import is_known_ufunc, operation_for
+from plait.library.tables import FUNCTIONS, METHODS
+from plait.library.ufuncs import as_mask, into
+from plait.library.views import drop_axes, expand_dims, permute, regroup
 
 COMBINERS = {name: Combiner(name) for name in ("add", "multiply", "maximum", "minimum", "fmax", "fmin")}
 COMBINERS |= {
@@ -46,7 +50,33 @@ def combiner_for(name: str, dtype: DType) -> Combiner:
 
 def accumulator_dtype(dtype: DType, count: Expr) -> DType:
     """Float32 sums run in float64 unless they are short, which bounds their error better than pairwise sums do."""
-    return FLOAT64 if dtype == FLOAT32 and not (count.is_constant and count.value <= _SHORT_SUM) else dtype
+    if dtype == FLOAT16:
+        return FLOAT32
+    is_long = not (count.is_constant and count.value <= _SHORT_SUM)
+    return np.result_type(dtype, FLOAT64) if part_dtype(dtype) == FLOAT32 and is_long else dtype
+
+
+def step_of(ufunc: np.ufunc, dtype: DType) -> Callable[[Expr, Expr], Expr]:
+    """A binary ufunc from and to one dtype."""
+    with as_the_program_would():
+        dtypes = ufunc.resolve_dtypes((dtype, dtype, None))
+    if set(dtypes) != {dtype} or (ufunc is np.power and dtype.kind == "i"):  # which checks each exponent
+        raise Refusal(f"{ufunc.__name__} is not supported along an axis of {dtype}")
+    operation = operation_for(ufunc, dtypes)
+    return lambda state, item: operation(state, item)[0]
+
+
+def _reduce_in_order(
+    graph: Graph, ufunc: np.ufunc, source: Array, axes: Sequence[int], dtype: DType, start: Expr | None, keepdims: Value
+) -> Value:
+    kept = [axis for axis in range(source.rank) if axis not in axes]
+    if len(axes) == 1:
+        [axis], items = axes, source
+    else:
+        axis, moved = len(kept), permute(source, [*kept, *sorted(axes)])
+        items = regroup(moved, [*moved.shape[:axis], element_count(source, axes)])
+    last = drop_axes(fold(graph, items, axis, dtype, step_of(ufunc, dtype), start, running=False), [axis])
+    return elementwise(graph, lambda item: item, expand_dims(graph, last, axes) if as_flag(graph, keepdims) else last)
 
 
 def _reduce_axes(
@@ -81,25 +111,43 @@ def _require_elements(graph: Graph, array: Array, axes: Sequence[int], name: str
         graph.check(index.less(0, array.shape[axis]), ValueError(f"zero-size array to reduction operation {name}"))
 
 
+def sample(array: Array, dtype: DType | None) -> np.ndarray[Any, Any]:
+    """One element of the same dtype and rank, on which to ask NumPy about a reduction to `dtype`."""
+    if dtype is not None:
+        cast(array.at(*[ZERO] * array.rank), dtype)  # refuses where NumPy would warn
+    return np.ones((1,) * array.rank, array.dtype)
+
+
+def _none_for_scalars(graph: Graph, array: Array, axis: Value) -> Value:
+    """NumPy lets a scalar be reduced along its first or its last axis."""
+    return None if not array.shape and graph.static(axis, "the axis") in (0, -1) else axis
+
+
 def reduce_ufunc(
     graph: Graph, ufunc: np.ufunc, array: Value, axis: Value = 0, dtype: Value = None, out: Value = None,
     keepdims: Value = False, initial: Value = ..., where: Value = True,
 ) -> Value:  # fmt: skip
     name, source, start = ufunc.__name__, as_array(graph, array), as_scalar(initial)
-    if name not in COMBINERS or isinstance(axis, list) or (not source.shape and axis not in (None, ())):
+    if not is_known_ufunc(ufunc) or isinstance(axis, list):
         raise Refusal(f"{name}.reduce is not supported with these arguments")
     if start is None and initial is not ...:
         raise Refusal("`initial` must be a number")
-    axes = as_axes(graph, axis, source.rank)
+    axes = as_axes(graph, _none_for_scalars(graph, source, axis), source.rank)
     asked = None if dtype is None else as_dtype(dtype, FLOAT64)
     with as_the_program_would():
-        result = supported(ufunc.reduce(np.zeros(1, source.dtype), dtype=asked).dtype)
+        result = supported(ufunc.reduce(sample(source, asked), axes, asked).dtype)
     if ufunc.identity is None and start is None:
         if where is not True:
             raise Invalid(ValueError(f"{name} has no identity, so a `where` mask needs `initial`"))
         _require_elements(graph, source, axes, name)
+    if name not in COMBINERS or (result.kind == "c" and name != "add"):
+        if where is not True:
+            raise Refusal(f"{name}.reduce is not supported with `where`")
+        start = as_scalar(ufunc.identity) if start is None else start
+        first = None if start is None else convert(graph, start, result)
+        return into(graph, _reduce_in_order(graph, ufunc, source, axes, result, first, keepdims), out)
     combiner, mask = combiner_for(name, result), as_mask(graph, where, source.shape)
-    working = accumulator_dtype(result, element_count(source, axes)) if name == "add" else result
+    working = accumulator_dtype(result, element_count(source, axes)) if name == "add" or result == FLOAT16 else result
 
     def element(at: Sequence[Expr], _: Expr) -> tuple[Expr]:
         return (select(mask(*at), cast(cast(source.at(*at), result), working), combiner.identity([working])[0]),)
@@ -140,8 +188,9 @@ def _position(
     name: str, graph: Graph, a: Value, axis: Value = None, out: Value = None, *, keepdims: Value = False
 ) -> Value:
     array = as_array(graph, a)
-    if axis is not None and not array.shape:
-        raise Refusal(f"{name} is not supported along an axis of a scalar")
+    axis = _none_for_scalars(graph, array, axis)
+    if array.dtype.kind == "c":
+        raise Refusal(f"{name} is supported on real numbers")
     axes = range(array.rank) if axis is None else [as_axis(graph, axis, array.rank)]
     _require_elements(graph, array, axes, name)
     count = product(array.shape[number] for number in axes)
@@ -166,45 +215,6 @@ for _name, _definition in {
 }.items():
     FUNCTIONS[getattr(np, _name)] = METHODS[Array, _name] = METHODS[Scalar, _name] = _definition
 FUNCTIONS[np.amax], FUNCTIONS[np.amin] = FUNCTIONS[np.max], FUNCTIONS[np.min]
-
-
-def _norm_of_any_order(graph: Graph, array: Array, order: Expr, axis: Value, keepdims: Value) -> Value:
-    """A float such as `np.inf` is known only at run time, so one pass finds both the extreme and the sum of powers."""
-    if not graph.decide(index.less(0, array.size), "whether a norm has terms"):
-        raise Refusal("this norm is not supported on an empty array")
-    power, root = cast(order, array.dtype), cast(1 / order, array.dtype)
-    infinite, counts, sign = apply("isinf", order), apply("equal", order, 0), apply("sign", power)
-
-    def term(item: Expr) -> Expr:
-        nonzero = cast(cast(item, BOOL), item.dtype)
-        return branch(infinite | counts, nonzero, uniform_power(apply("absolute", item), power))
-
-    def finish(extreme: Expr, total: Expr) -> Expr:
-        return branch(infinite, extreme * sign, branch(counts, total, uniform_power(total, root)))
-
-    signed = elementwise(graph, lambda item: apply("absolute", item) * sign, array)
-    extreme = reduce_ufunc(graph, np.maximum, signed, axis, keepdims=keepdims)
-    total = reduce_ufunc(graph, np.add, elementwise(graph, term, array), axis, keepdims=keepdims)
-    return elementwise(graph, finish, as_array(graph, extreme), as_array(graph, total))
-
-
-@function(np.linalg.norm)
-def norm(graph: Graph, x: Value, ord: Value = None, axis: Value = None, keepdims: Value = False) -> Value:
-    array = as_array(graph, x)
-    count = len(as_axes(graph, axis, array.rank))
-    if count > 2 and axis is not None:
-        raise Invalid(ValueError("Improper number of dimensions to norm."))
-    size = elementwise(graph, lambda item: cast(item, as_float(array.dtype)), array)
-    if count == 1 and isinstance(ord, Scalar) and ord.type is float:
-        return _norm_of_any_order(graph, as_array(graph, size), ord.expression, axis, keepdims)
-    order = graph.static(ord, "the order of a norm")
-    if order is None or (order, count) in ((2, 1), ("fro", 2)):
-        squares = call_ufunc(graph, np.square, size)
-        return call_ufunc(graph, np.sqrt, reduce_ufunc(graph, np.add, squares, axis, None, None, keepdims))
-    ufunc = {1: np.add, np.inf: np.maximum, -np.inf: np.minimum}.get(order) if count == 1 else None
-    if ufunc is None or (ufunc is np.maximum and graph.facts.decide(index.less(0, array.size)) is False):
-        raise Refusal("this norm is not supported")
-    return reduce_ufunc(graph, ufunc, call_ufunc(graph, np.absolute, size), axis, None, None, keepdims)
 
 
 def truth_of_array(graph: Graph, array: Array) -> Expr:

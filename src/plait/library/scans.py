@@ -6,17 +6,18 @@ import functools
 
 import numpy as np
 
+from plait.elementary.complex_numbers import plain_multiply
 from plait.graph.builder import Graph
-from plait.graph.errors import Refusal, as_the_program_would
+from plait.graph.errors import Invalid, Refusal, as_the_program_would
 from plait.graph.values import Array, Value, supported
-from plait.ir import index
-from plait.ir.expression import FLOAT64, Expr, apply, cast, constant, select
-from plait.library.arguments import as_array, as_axis, as_dtype, as_order
-from plait.library.loops import each_index
-from plait.library.reductions import COMBINERS, combiner_for
+from plait.ir.expression import FLOAT64, ONE, constant
+from plait.library.arguments import as_array, as_axis, as_dtype, as_flag, concatenate, replaced
+from plait.library.folds import fold
+from plait.library.operations import is_known_ufunc
+from plait.library.reductions import COMBINERS, combiner_for, sample, step_of
 from plait.library.tables import FUNCTIONS, METHODS, method
 from plait.library.ufuncs import into
-from plait.library.views import flat_unless_axis, permute
+from plait.library.views import flat_unless_axis, with_rank
 
 
 @method("accumulate", np.ufunc)
@@ -24,33 +25,19 @@ def accumulate(
     graph: Graph, ufunc: np.ufunc, array: Value, axis: Value = 0, dtype: Value = None, out: Value = None
 ) -> Value:
     name, source = ufunc.__name__, as_array(graph, array)
-    if name not in (*COMBINERS, "subtract", "divide", "logaddexp") or axis is None or not source.shape:
+    if not is_known_ufunc(ufunc) or axis is None or not source.shape:
         raise Refusal(f"{name}.accumulate is not supported with these arguments")
     axis, asked = as_axis(graph, axis, source.rank), None if dtype is None else as_dtype(dtype, FLOAT64)
     with as_the_program_would():
-        wanted = supported(ufunc.accumulate(np.ones(1, source.dtype), dtype=asked).dtype)
-    combiner = combiner_for(name, wanted) if name in COMBINERS else None
-    # Adding to -0.0 changes nothing, whereas 0.0 + -0.0 is 0.0.
-    start = constant(-0.0, wanted) if combiner is None or name == "add" else combiner.identity([wanted])[0]
-
-    def advance(position: Expr, state: Expr, item: Expr) -> Expr:
-        if combiner is None:
-            return select(index.equal(position, 0), item, apply(name, state, item))
-        return apply(combiner.name, state, item)
-
-    # Axes slower in memory than the scanned one are loops around it; faster ones advance together, a row at a time.
-    order = as_order(graph, "K", source)
-    result, depth = graph.empty(source.shape, wanted, order), order.index(axis)
-    items, totals = permute(source, order), permute(result, order)
-    with each_index(graph, items.shape[:depth], independent=True) as outer:
-        state = graph.empty(items.shape[depth + 1 :], wanted)
-        graph.write(state, state.shape, lambda *_: start)
-        with graph.loop(items.shape[depth]) as i:
-            graph.write(
-                state, state.shape, lambda *at: advance(i, state.at(*at), cast(items.at(*outer, i, *at), wanted))
-            )
-            graph.write(totals.view(state.shape, lambda *at: [*outer, i, *at]), state.shape, state.at)
-    return into(graph, result, out)
+        wanted = supported(ufunc.accumulate(sample(source, asked), dtype=asked).dtype)
+    step, start = step_of(ufunc, wanted), None
+    if name == "add":  # adding to -0.0 changes nothing, whereas 0.0 + -0.0 is 0.0
+        start = constant(-0j if wanted.kind == "c" else -0.0, wanted)
+    elif wanted.kind == "c":
+        step = plain_multiply if name == "multiply" else step
+    elif name in COMBINERS:
+        [start] = combiner_for(name, wanted).identity([wanted])
+    return into(graph, fold(graph, source, axis, wanted, step, start, running=True), out)
 
 
 def cumulative(
@@ -62,3 +49,22 @@ def cumulative(
 
 FUNCTIONS[np.cumsum] = METHODS[Array, "cumsum"] = functools.partial(cumulative, np.add)
 FUNCTIONS[np.cumprod] = METHODS[Array, "cumprod"] = functools.partial(cumulative, np.multiply)
+
+
+def _including_initial(
+    ufunc: np.ufunc, graph: Graph, x: Value, /, *, axis: Value = None, dtype: Value = None, out: Value = None,
+    include_initial: Value = False,
+) -> Value:  # fmt: skip
+    array = with_rank(as_array(graph, x), 1)
+    if axis is None and array.rank > 1:
+        raise Invalid(ValueError("For arrays which have more than one dimension ``axis`` argument is required."))
+    axis = 0 if axis is None else as_axis(graph, axis, array.rank)
+    result = accumulate(graph, ufunc, array, axis, dtype)
+    if as_flag(graph, include_initial):
+        first = graph.define(replaced(result.shape, axis, ONE), lambda *_: constant(ufunc.identity, result.dtype))
+        result = concatenate(graph, [first, result], axis, result.dtype, result.order())
+    return into(graph, result, out)
+
+
+FUNCTIONS[np.cumulative_sum] = functools.partial(_including_initial, np.add)
+FUNCTIONS[np.cumulative_prod] = functools.partial(_including_initial, np.multiply)

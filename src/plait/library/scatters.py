@@ -10,16 +10,31 @@ from plait.graph.facts import LARGEST_EXTENT
 from plait.graph.values import Array, Scalar, Value, as_scalar, python_number
 from plait.ir import index
 from plait.ir.combiner import ADD, Combiner
-from plait.ir.expression import BOOL, FLOAT64, INT64, ONE, TRUE, UINT64, DType, Expr, apply, cast, constant, select
+from plait.ir.expression import (
+    BOOL,
+    FLOAT16,
+    FLOAT64,
+    INT64,
+    ONE,
+    TRUE,
+    UINT64,
+    DType,
+    Expr,
+    apply,
+    cast,
+    constant,
+    select,
+)
 from plait.library.arguments import as_array, as_extent, as_flag, as_integer, require_shape
 from plait.library.broadcasting import elementwise, stretch
 from plait.library.creation import asarray, linspace
 from plait.library.indexing import scatter, select_elements
 from plait.library.loops import each_index
+from plait.library.operations import is_known_ufunc
 from plait.library.reductions import COMBINERS, combiner_for, reduce_ufunc
 from plait.library.searching import searchsorted, sorts_before
 from plait.library.tables import function, method
-from plait.library.ufuncs import as_float, call_ufunc, is_known_ufunc, result_dtype
+from plait.library.ufuncs import as_float, call_ufunc, result_dtype
 from plait.library.views import flattened
 
 
@@ -27,6 +42,8 @@ def _commutes_with_cast(name: str, working: DType, target: DType) -> bool:
     """Whether updates may be cast to the target first and applied in any order, although NumPy works in `working`."""
     if name.startswith("logical"):
         return target == BOOL
+    if working.kind == "c" or target == FLOAT16:  # a float16 total soon stops growing, so the order is visible
+        return target.kind == "c" and name in ("add", "subtract")
     if name in ("maximum", "minimum", "fmax", "fmin"):
         return working == target or target.kind == "f"  # rounding keeps the order; wrapping does not
     if target.kind == "f":
@@ -167,7 +184,7 @@ def histogram(
     graph: Graph, a: Value, bins: Value = 10, range: Value = None, density: Value = None, weights: Value = None
 ) -> tuple[Value, Array]:
     array, amounts = as_array(graph, a), None if weights is None else as_array(graph, weights)
-    if array.dtype == BOOL or (amounts is not None and amounts.dtype.kind != "f"):
+    if array.dtype.kind in "bc" or (amounts is not None and amounts.dtype.kind != "f"):
         raise Refusal("histogram is supported on numbers, with floats as weights")
     if amounts is not None:
         require_shape(graph, amounts.shape, array.shape, "weights should have the same shape as a.")

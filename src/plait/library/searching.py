@@ -19,6 +19,8 @@ from plait.library.ufuncs import result_dtype
 
 def sorts_before(left: Expr, right: Expr) -> Expr:
     """NumPy's order, in which NaN comes last."""
+    if left.dtype.kind == "c":
+        raise Refusal("complex numbers are searched in Python")
     if left.dtype.kind != "f":
         return left < right
     return (left < right) | (apply("isnan", right) & ~apply("isnan", left))

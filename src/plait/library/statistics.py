@@ -11,18 +11,16 @@ from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal
 from plait.graph.values import Array, Scalar, Value, as_scalar
 from plait.ir import index
-from plait.ir.expression import BOOL, FLOAT64, INT64, Expr, all_of, apply, cast, product, select
-from plait.library.arguments import as_array, as_axes, as_dtype, as_flag, require_shape
+from plait.ir.expression import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, Expr, all_of, apply, cast, product, select
+from plait.library.arguments import as_array, as_axes, as_dtype, require_shape
 from plait.library.broadcasting import elementwise, stretch
-from plait.library.creation import asarray
+from plait.library.complex_numbers import squared_magnitude
 from plait.library.protocols import invoke
 from plait.library.reductions import element_count, reduce_extreme, reduce_ufunc
 from plait.library.scans import cumulative
-from plait.library.tables import FUNCTIONS, Definition, function, function_named, method
+from plait.library.tables import FUNCTIONS, Definition, function, method
 from plait.library.ufuncs import as_float, call_ufunc, into
-from plait.library.views import along_axis, drop_axes, with_rank
-
-_COUNTS_IN_PYTHON_INTS = np.lib.NumpyVersion(np.__version__) < "2.3.0"
+from plait.library.views import along_axis
 
 
 def _counted(graph: Graph, array: Array, axis: Value, keepdims: Value, where: Value) -> Array | Expr:
@@ -41,7 +39,8 @@ def _divided(graph: Graph, total: Value, count: Array | Expr, spent: Expr | None
         number = cast(number, FLOAT64)
         if spent is not None:
             number = select(number <= spent, least, number - spent)
-        return cast(cast(item, FLOAT64) / number, item.dtype)
+        working = np.result_type(item.dtype, FLOAT64)
+        return cast(cast(item, working) / cast(number, working), item.dtype)
 
     return elementwise(graph, quotient, as_array(graph, total), count)
 
@@ -53,9 +52,13 @@ def mean(
     where: Value = True,
 ) -> Value:  # fmt: skip
     array = as_array(graph, a)
-    wanted = as_dtype(dtype, as_float(array.dtype))
+    is_half = dtype is None and array.dtype == FLOAT16
+    wanted = FLOAT32 if is_half else as_dtype(dtype, as_float(array.dtype))
     total = reduce_ufunc(graph, np.add, array, axis, wanted, keepdims=keepdims, where=where)
-    return into(graph, _divided(graph, total, _counted(graph, array, axis, keepdims, where)), out)
+    result = _divided(graph, total, _counted(graph, array, axis, keepdims, where))
+    return into(
+        graph, elementwise(graph, lambda item: cast(item, FLOAT16), as_array(graph, result)) if is_half else result, out
+    )
 
 
 def _spread(
@@ -66,14 +69,14 @@ def _spread(
     array, spent = as_array(graph, a), as_scalar(ddof)
     if spent is None or as_dtype(dtype, FLOAT64).kind != "f":
         raise Refusal("a variance is supported in floats, with a number as ddof")
-    skips_nan = skips_nan and array.dtype.kind == "f"
+    skips_nan = skips_nan and array.dtype.kind in "fc"
     if skips_nan:
         where = _numbers_in(graph, array, where)
-    center = mean(graph, array, axis, dtype, keepdims=axis is not None, where=where)
+    center = mean(graph, array, axis, as_dtype(dtype, as_float(array.dtype)), keepdims=axis is not None, where=where)
     deviations = call_ufunc(graph, np.subtract, array, center)
     if skips_nan:  # NumPy works in place, and so in the array's dtype
         deviations = elementwise(graph, lambda item: cast(item, array.dtype), as_array(graph, deviations))
-    squares = call_ufunc(graph, np.square, deviations)
+    squares = elementwise(graph, squared_magnitude, as_array(graph, deviations))
     total = reduce_ufunc(graph, np.add, squares, axis, dtype, keepdims=keepdims, where=where)
     count = _counted(graph, array, axis, keepdims, where)
     result = _divided(graph, total, count, cast(spent.expression, FLOAT64), math.nan if skips_nan else 0)
@@ -99,8 +102,9 @@ def nanmean(
     where: Value = True,
 ) -> Value:  # fmt: skip
     array = as_array(graph, a)
-    if array.dtype.kind == "f":
-        if as_dtype(dtype, FLOAT64).kind != "f":
+    if array.dtype.kind in "fc":
+        dtype = as_dtype(dtype, array.dtype)
+        if dtype.kind not in "fc":
             raise Invalid(TypeError("If a is inexact, then dtype must be inexact"))
         where = _numbers_in(graph, array, where)
     return mean(graph, array, axis, dtype, out, keepdims, where=where)
@@ -114,6 +118,7 @@ def _nan_as(neutral: int, definition: Definition, graph: Graph, a: Value, *args:
 FUNCTIONS[np.nansum] = functools.partial(_nan_as, 0, FUNCTIONS[np.sum])
 FUNCTIONS[np.nanprod] = functools.partial(_nan_as, 1, FUNCTIONS[np.prod])
 FUNCTIONS[np.nancumsum] = functools.partial(_nan_as, 0, functools.partial(cumulative, np.add))
+FUNCTIONS[np.nancumprod] = functools.partial(_nan_as, 1, functools.partial(cumulative, np.multiply))
 FUNCTIONS[np.nanmax] = functools.partial(reduce_extreme, np.fmax)
 FUNCTIONS[np.nanmin] = functools.partial(reduce_extreme, np.fmin)
 
@@ -121,9 +126,23 @@ FUNCTIONS[np.nanmin] = functools.partial(reduce_extreme, np.fmin)
 @function(np.count_nonzero)
 def count_nonzero(graph: Graph, a: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
     mask = elementwise(graph, lambda item: cast(item, BOOL), as_array(graph, a))
-    count = reduce_ufunc(graph, np.add, mask, axis, INT64, keepdims=keepdims)
-    plain = axis is None and not as_flag(graph, keepdims) and _COUNTS_IN_PYTHON_INTS
-    return graph.number(count.expression) if plain else count
+    return reduce_ufunc(graph, np.add, mask, axis, INT64, keepdims=keepdims)
+
+
+def _position_among_numbers(
+    name: str, graph: Graph, a: Value, axis: Value = None, out: Value = None, *, keepdims: Value = False
+) -> Value:
+    array = as_array(graph, a)
+    if array.dtype.kind == "f":
+        found = as_array(graph, reduce_ufunc(graph, np.logical_or, _numbers_in(graph, array, True), axis))
+        graph.check_each(found.shape, found.at, ValueError("All-NaN slice encountered"))
+        worst = -math.inf if name == "argmax" else math.inf
+        array = elementwise(graph, lambda item: select(apply("isnan", item), worst, item), array)
+    return FUNCTIONS[getattr(np, name)](graph, array, axis, out, keepdims=keepdims)
+
+
+FUNCTIONS[np.nanargmax] = functools.partial(_position_among_numbers, "argmax")
+FUNCTIONS[np.nanargmin] = functools.partial(_position_among_numbers, "argmin")
 
 
 @function(np.ptp)
@@ -155,45 +174,3 @@ def average(graph: Graph, a: Value, axis: Value = None, weights: Value = None, *
     graph.check_each(scale.shape, lambda *at: cast(scale.at(*at), BOOL), ZeroDivisionError("Weights sum to zero"))
     weighted = call_ufunc(graph, np.multiply, array, amounts, dtype=dtype)
     return call_ufunc(graph, np.divide, reduce_ufunc(graph, np.add, weighted, axes, keepdims=keepdims), scale)
-
-
-def _over(graph: Graph, ufunc: np.ufunc, x: Value, axis: Value) -> Value:
-    """A reduction that broadcasts against its operand."""
-    return reduce_ufunc(graph, ufunc, x, axis, keepdims=axis is not None)
-
-
-@function_named("scipy.special.softmax")
-def softmax(graph: Graph, x: Value, axis: Value = None) -> Value:
-    array = as_array(graph, x)
-    powers = call_ufunc(graph, np.exp, call_ufunc(graph, np.subtract, array, _over(graph, np.maximum, array, axis)))
-    return call_ufunc(graph, np.divide, powers, _over(graph, np.add, powers, axis))
-
-
-@function_named("scipy.special.log_softmax")
-def log_softmax(graph: Graph, x: Value, axis: Value = None) -> Value:
-    array = as_array(graph, x)
-    top = as_array(graph, _over(graph, np.maximum, array, axis))
-    shift = elementwise(graph, lambda item: select(apply("isfinite", item), item, 0), top)
-    shifted = call_ufunc(graph, np.subtract, array, shift)
-    total = _over(graph, np.add, call_ufunc(graph, np.exp, shifted), axis)
-    return call_ufunc(graph, np.subtract, shifted, call_ufunc(graph, np.log, total))
-
-
-@function_named("scipy.special.logsumexp")
-def logsumexp(graph: Graph, a: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
-    """The largest terms are counted apart from the sum of the others, which `log1p` then keeps however small it is."""
-    given = with_rank(as_array(graph, a), 1)
-    array = asarray(graph, given, as_float(given.dtype))
-    if not graph.decide(index.less(0, array.size), "whether logsumexp has terms"):
-        raise Refusal("logsumexp is not supported on an empty array")
-    axes = as_axes(graph, axis, array.rank)
-    top = _over(graph, np.maximum, array, axes)
-    others = elementwise(graph, lambda item, high: select(item < high, apply("exp", item - high), 0), array, top)
-    rest, ties = (_over(graph, np.add, each, axes) for each in (others, call_ufunc(graph, np.equal, array, top)))
-
-    def combined(high: Expr, total: Expr, count: Expr) -> Expr:
-        count = cast(count, high.dtype)
-        return select(apply("isfinite", high), apply("log1p", total / count) + apply("log", count) + high, high)
-
-    result = elementwise(graph, combined, top, rest, ties)
-    return result if as_flag(graph, keepdims) else graph.result(drop_axes(result, axes))

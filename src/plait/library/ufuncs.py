@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-import sys
+import functools
+import math
 from typing import Any
 
 import numpy as np
 
-from plait import elementary
+from plait.elementary.complex_numbers import plain_multiply
 from plait.graph.builder import Element, Graph
 from plait.graph.errors import Invalid, Refusal, as_the_program_would
 from plait.graph.values import Array, Scalar, Value, as_scalar, supported
+from plait.ir import index
 from plait.ir.buffer import Shape
 from plait.ir.expression import (
     BOOL,
     COMPARISONS,
+    FLOAT16,
     FLOAT64,
     INT64,
     ONE,
@@ -29,17 +32,11 @@ from plait.ir.expression import (
     select,
 )
 from plait.library.arguments import as_array, as_dtype, convert, require_shape
-from plait.library.broadcasting import Operand, elementwise, stretch
+from plait.library.broadcasting import Operand, common_shape, elementwise, stretch
 from plait.library.masks import nonzero
-from plait.library.tables import function, method
-
-_ON_TRUTH = {"logical_and": "bitwise_and", "logical_or": "bitwise_or", "logical_xor": "bitwise_xor"}
-_ON_TRUTH["logical_not"] = "invert"
-
-
-def is_known_ufunc(ufunc: np.ufunc) -> bool:
-    """Whether it is NumPy's or SciPy's own, so that its name tells what it does."""
-    return any(getattr(sys.modules.get(name), ufunc.__name__, None) is ufunc for name in ("numpy", "scipy.special"))
+from plait.library.operations import ON_TRUTH, c_power, operation_for
+from plait.library.operations import is_known_ufunc as is_known_ufunc
+from plait.library.tables import function
 
 
 def as_operand(graph: Graph, value: Value) -> Array | Scalar:
@@ -48,7 +45,7 @@ def as_operand(graph: Graph, value: Value) -> Array | Scalar:
 
 
 def _weak_type(operand: Array | Scalar) -> Any:
-    return operand.type if isinstance(operand, Scalar) and operand.type in (int, float) else operand.dtype
+    return operand.type if isinstance(operand, Scalar) and operand.type in (int, float, complex) else operand.dtype
 
 
 def result_dtype(*operands: Array | Scalar) -> DType:
@@ -57,60 +54,92 @@ def result_dtype(*operands: Array | Scalar) -> DType:
     return supported(np.result_type(*(kind() if isinstance(kind, type) else kind for kind in kinds)))
 
 
-def _prepared(graph: Graph, operand: Array | Scalar, dtype: DType) -> Operand:
+def prepare(graph: Graph, operand: Array | Scalar, dtype: DType) -> Operand:
     if isinstance(operand, Array):
         return operand
     return convert(graph, operand, dtype) if operand.python else operand.expression
 
 
-def _compare_across_signs(name: str, left: Expr, right: Expr) -> Expr:
-    """int64 against uint64, exactly: a negative number is below every unsigned one."""
-    signed, order = (left, (0, 1)) if left.dtype == INT64 else (right, (1, 0))
-    return select(signed < 0, apply(name, *order), apply(name, cast(left, UINT64), cast(right, UINT64)))
+def _outputs(ufunc: np.ufunc, given: tuple[Value, ...], out: Value) -> tuple[Array | None, ...]:
+    outputs = (
+        out if isinstance(out, tuple) else (out,) if out is not None else (*given, *[None] * ufunc.nout)[: ufunc.nout]
+    )
+    wrong_count = len(outputs) != ufunc.nout or len(given) > (ufunc.nout if out is None else 0)
+    if wrong_count or not all(each is None or isinstance(each, Array) for each in outputs):
+        raise Refusal(f"{ufunc.__name__} is not supported with these outputs")
+    return outputs
+
+
+def _resolve(
+    ufunc: np.ufunc, operands: list[Array | Scalar], outputs: tuple[Array | None, ...], dtype: Value, casting: str
+) -> list[DType]:
+    kinds = [_weak_type(operand) for operand in operands]
+    if ufunc.__name__ in COMPARISONS and all(operand.dtype.kind in "iub" for operand in operands):
+        kinds = [_comparison_type(operand, other) for operand, other in (operands, operands[::-1])]
+    elif ufunc.__name__ in ON_TRUTH or all(isinstance(kind, type) for kind in kinds):
+        kinds = [operand.dtype for operand in operands]
+    options: dict[str, Any] = {"casting": casting}
+    if dtype is not None:
+        options["signature"] = (None,) * ufunc.nin + (as_dtype(dtype, BOOL),) * ufunc.nout
+    with as_the_program_would():
+        resolved = ufunc.resolve_dtypes(
+            (*kinds, *(None if each is None else each.dtype for each in outputs)), **options
+        )
+    return [BOOL if ufunc.__name__ in ON_TRUTH else supported(each) for each in resolved]
 
 
 def call_ufunc(
     graph: Graph, ufunc: np.ufunc, *args: Value, out: Value = None, where: Value = True, dtype: Value = None,
     casting: Value = "same_kind",
 ) -> Value:  # fmt: skip
-    if ufunc.nout != 1 or ufunc.signature or len(args) not in (ufunc.nin, ufunc.nin + 1):
+    outputs = _outputs(ufunc, args[ufunc.nin :], out)
+    if ufunc.signature or len(args) < ufunc.nin or not isinstance(casting, str):
         raise Refusal(f"{ufunc.__name__} is not supported with these arguments")
-    if len(args) > ufunc.nin:
-        *inputs, out = args
-        args = tuple(inputs)
-    if isinstance(out, tuple) and len(out) == 1:
-        out = out[0]
-    if not (isinstance(out, Array) or (out is None and where is True)) or not isinstance(casting, str):
-        raise Refusal(f"{ufunc.__name__} is not supported with these options")
-    operands = [as_operand(graph, arg) for arg in args]
-    kinds = [_weak_type(operand) for operand in operands]
-    name = ufunc.__name__
-    if name in COMPARISONS and all(operand.dtype.kind in "iub" for operand in operands):
-        kinds = [_comparison_type(operand, other) for operand, other in (operands, operands[::-1])]
-    elif name in _ON_TRUTH or all(isinstance(kind, type) for kind in kinds):
-        kinds = [operand.dtype for operand in operands]
-    options: dict[str, Any] = {"casting": casting}
-    if dtype is not None:
-        options["signature"] = (None,) * ufunc.nin + (as_dtype(dtype, BOOL),)
-    with as_the_program_would():
-        resolved = ufunc.resolve_dtypes((*kinds, None if out is None else out.dtype), **options)
-    dtypes = [BOOL if name in _ON_TRUTH else supported(each) for each in resolved]
-    name = _ON_TRUTH.get(name, name)
-    mixed = len(set(dtypes[:-1])) > 1
-    if not elementary.supports(name, dtypes[0]) or (mixed and name not in COMPARISONS):
-        raise Refusal(f"{name} is not supported on {dtypes[0]}")
-    prepared = [_prepared(graph, operand, wanted) for operand, wanted in zip(operands, dtypes)]
-    if name == "power" and dtypes[1].kind == "i":
+    if where is not True and any(each is None for each in outputs):
+        raise Refusal("`where` is supported together with `out`")  # NumPy warns that the rest is uninitialised
+    operands = [as_operand(graph, arg) for arg in narrow_integers(ufunc.__name__, args[: ufunc.nin])]
+    dtypes = _resolve(ufunc, operands, outputs, dtype, casting)
+    operation = operation_for(ufunc, dtypes)
+    prepared = [prepare(graph, operand, wanted) for operand, wanted in zip(operands, dtypes)]
+    if ufunc is np.power and dtypes[1].kind == "i":
         _check_exponent(graph, prepared[0], prepared[1])
+    is_uniform = ufunc is np.power and (isinstance(prepared[1], Expr) or prepared[1].size is ONE)
 
-    def operation(*elements: Expr) -> Expr:
-        converted = map(cast, elements, dtypes)
-        if name == "power" and (isinstance(prepared[1], Expr) or prepared[1].size is ONE):
-            return uniform_power(*converted)
-        return _compare_across_signs(name, *converted) if mixed else cast(apply(name, *converted), dtypes[-1])
+    def element(number: int, *elements: Expr) -> Expr:
+        if is_uniform and dtypes[0].kind != "c" and dtypes[0] != FLOAT16:
+            return uniform_power(*map(cast, elements, dtypes))
+        return operation(*elements)[number]
 
-    result = elementwise(graph, operation, *prepared)
-    return result if out is None else assign(graph, out, result, where)
+    results = [elementwise(graph, functools.partial(element, number), *prepared) for number in range(ufunc.nout)]
+    if ufunc.nout > 1 and any(each is not None for each in outputs):  # the operands broadcast against every output
+        shape = common_shape(graph, [each.shape for each in outputs if each is not None])
+        results = [
+            each if target is not None else _spread(graph, each, shape) for each, target in zip(results, outputs)
+        ]
+    results = [each if target is None else assign(graph, target, each, where) for each, target in zip(results, outputs)]
+    return results[0] if ufunc.nout == 1 else tuple(results)
+
+
+def _spread(graph: Graph, value: Value, shape: Shape) -> Value:
+    return elementwise(graph, lambda item: item, stretch(graph, as_array(graph, value), shape))
+
+
+def narrow_integers(name: str, operands: tuple[Value, ...]) -> tuple[Value, ...]:
+    """Replaces a Python int beyond int64, such as a mask, by a number that means the same to the other operand."""
+    wide = [type(each) is int and not -(2**63) <= each < 2**63 for each in operands]
+    if sorted(wide) != [False, True]:
+        return operands
+    value, other = operands[wide.index(True)], operands[wide.index(False)]
+    if not isinstance(other, Array | Scalar | np.generic) or getattr(other, "python", False) or other.dtype == BOOL:
+        return operands
+    with as_the_program_would():
+        if other.dtype.kind in "fc" or name == "divide":
+            value = float(value)
+        elif other.dtype == UINT64 and 0 <= value < 2**64:
+            value = np.uint64(value)
+        elif name in COMPARISONS:
+            value = math.inf if value > 0 else -math.inf
+    return tuple(value if is_wide else each for each, is_wide in zip(operands, wide))
 
 
 def uniform_power(base: Expr, exponent: Expr) -> Expr:
@@ -125,17 +154,36 @@ def uniform_power(base: Expr, exponent: Expr) -> Expr:
     return result
 
 
-def c_power(x: Expr, y: Expr) -> Expr:
-    """C's `pow`, which scalars use. It differs from NumPy's square root for arrays at -0.0 and -inf."""
-    differs = apply("equal", y, 0.5) & (apply("equal", x, 0) | apply("isinf", x))
-    return select(differs, apply("absolute", x), apply("power", x, y))
+def call_operator(graph: Graph, name: str, *operands: Value, out: Array | None = None) -> Value:
+    """An operator, named after its ufunc, with an array or a NumPy scalar among its operands.
+
+    Scalars have arithmetic of their own, and `**` on an array looks for a cheaper ufunc.
+    """
+    first, last = as_operand(graph, operands[0]), as_operand(graph, operands[-1])
+    if name == "power" and first.dtype == BOOL:
+        raise Refusal("a power of bools is not supported")  # its dtype depends on the exponent's value
+    if name == "power" and isinstance(first, Array) and first.dtype.kind == "c" and getattr(last, "python", False):
+        for kind, value, cheaper in ((int, 2, "square"), (int, -1, "reciprocal"), (float, 0.5, "sqrt")):
+            if isinstance(last, Scalar) and last.type is kind and _is_exponent(graph, last.expression, value):
+                return call_ufunc(graph, getattr(np, cheaper), first, out=out)
+    result = call_ufunc(graph, getattr(np, name), *operands, out=out)
+    if not (isinstance(first, Scalar) and isinstance(last, Scalar)):
+        return result
+    rule = {("power", "f"): c_power, ("multiply", "c"): plain_multiply}.get((name, result.dtype.kind))
+    if rule is None:
+        return result
+    return graph.scalar(rule(*(convert(graph, each, result.dtype) for each in (first, last))))
 
 
 def scalar_power(graph: Graph, base: Scalar, exponent: Scalar) -> Value:
-    result = call_ufunc(graph, np.power, base, exponent)
-    if result.dtype.kind != "f":
-        return result
-    return graph.scalar(c_power(cast(base.expression, result.dtype), cast(exponent.expression, result.dtype)))
+    return call_operator(graph, "power", base, exponent)
+
+
+def _is_exponent(graph: Graph, exponent: Expr, value: float) -> bool:
+    """A float that is known only at run time takes the general loop, whose results differ only in rounding."""
+    return bool(
+        graph.facts.prefer(index.equal(exponent, int(value))) if exponent.dtype == INT64 else exponent.value == value
+    )
 
 
 def _comparison_type(operand: Array | Scalar, other: Array | Scalar) -> Any:
@@ -197,58 +245,5 @@ def where(graph: Graph, condition: Value, /, *choices: Value) -> Value:
     return as_array(graph, chosen)
 
 
-@function(np.clip)
-@method("clip", Array, Scalar)
-def clip(
-    graph: Graph, a: Value, a_min: Value = None, a_max: Value = None, out: Value = None, *, min: Value = None,
-    max: Value = None,
-) -> Value:  # fmt: skip
-    first = as_array(graph, a)
-    limits = [("maximum", a_min if min is None else min), ("minimum", a_max if max is None else max)]
-    given = [(name, as_operand(graph, limit)) for name, limit in limits if limit is not None]
-    dtype = result_dtype(first, *(limit for _, limit in given))
-    if out is not None and not (isinstance(out, Array) and np.can_cast(dtype, out.dtype, "same_kind")):
-        raise Refusal("clip is not supported with this output")
-    prepared = [_prepared(graph, _within(name, limit, dtype), dtype) for name, limit in given]
-
-    def operation(element: Expr, *ends: Expr) -> Expr:
-        element = cast(element, dtype)
-        for (name, _), end in zip(given, ends):
-            element = apply(name, element, cast(end, dtype))
-        return element
-
-    result = elementwise(graph, operation, first, *prepared)
-    return result if out is None else assign(graph, out, result)
-
-
-def _within(name: str, limit: Array | Scalar, dtype: DType) -> Array | Scalar:
-    """A Python int that lies beyond the dtype on the side where it clips nothing is no error."""
-    if isinstance(limit, Scalar) and limit.type is int and dtype.kind in "iu":
-        end = np.iinfo(dtype).min if name == "maximum" else min(np.iinfo(dtype).max, 2**63 - 1)
-        return Scalar(apply(name, limit.expression, end), python=True)
-    return limit
-
-
-@function(np.round, np.around)
-@method("round", Array, Scalar)
-def round_(graph: Graph, a: Value, decimals: Value = 0, out: Value = None) -> Value:
-    array, places = as_array(graph, a), graph.static(decimals, "the number of decimals")
-    if type(places) is not int or abs(places) > 22 or array.dtype == BOOL:
-        raise Refusal("round is supported on numbers, to at most 22 decimals")
-    scale = constant(10.0 ** abs(places), as_float(array.dtype))
-    if array.dtype.kind != "f" and places >= 0:
-        sample = np.zeros(1, array.dtype)
-        same = sample.round() is sample and isinstance(a, Array)  # older NumPy does not copy
-        return into(graph, array if same else elementwise(graph, lambda element: element, array), out)
-
-    def operation(element: Expr) -> Expr:
-        if not places:
-            return apply("rint", element)
-        return apply("rint", element * scale) / scale if places > 0 else apply("rint", element / scale) * scale
-
-    rounded = elementwise(graph, lambda element: cast(operation(cast(element, scale.dtype)), array.dtype), array)
-    return into(graph, rounded, out)
-
-
 def as_float(dtype: DType) -> DType:
-    return dtype if dtype.kind == "f" else FLOAT64
+    return dtype if dtype.kind in "fc" else FLOAT64

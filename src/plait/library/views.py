@@ -20,6 +20,7 @@ from plait.library.arguments import (
     as_axis,
     as_extent,
     as_extents,
+    as_flag,
     as_integer,
     as_order,
     as_shape,
@@ -55,7 +56,6 @@ def size(graph: Graph, a: Value, axis: Value = None) -> Value:
 attribute("dtype", Array, Scalar)(lambda graph, a: a.dtype)
 attribute("itemsize", Array, Scalar)(lambda graph, a: a.dtype.itemsize)
 attribute("nbytes", Array)(lambda graph, a: python_number(a.size * a.dtype.itemsize))
-attribute("real", Array, Scalar)(lambda graph, a: a)
 
 
 def permute(array: Array, axes: Sequence[int]) -> Array:
@@ -211,7 +211,9 @@ def diagonal(graph: Graph, a: Value, offset: Value = 0, axis1: Value = 0, axis2:
 
 
 @function(np.lib.stride_tricks.sliding_window_view)
-def sliding_window_view(graph: Graph, x: Value, window_shape: Value, axis: Value = None) -> Array:
+def sliding_window_view(
+    graph: Graph, x: Value, window_shape: Value, axis: Value = None, *, writeable: Value = False
+) -> Array:
     array, windows = as_array(graph, x), as_shape(graph, window_shape)
     listed = range(array.rank) if axis is None else axis if isinstance(axis, tuple | list) else [axis]
     axes = [as_axis(graph, number, array.rank) for number in listed]
@@ -229,7 +231,7 @@ def sliding_window_view(graph: Graph, x: Value, window_shape: Value, axis: Value
             indices[number] = indices[number] + shift
         return indices
 
-    return array.view([*extents, *windows], index_map, writeable=False)
+    return array.view([*extents, *windows], index_map, writeable=as_flag(graph, writeable))
 
 
 def _solve_shape(graph: Graph, extents: list[Expr], size: Expr) -> list[Expr]:
@@ -331,7 +333,11 @@ def reshape(graph: Graph, a: Value, /, shape: Value, order: Value = "C") -> Arra
 
 def _reshape(graph: Graph, array: Array, extents: Sequence[Expr]) -> Array:
     regrouped = regroup(array, extents)
-    return regrouped if _reshapes_in_place(graph, array, extents) else graph.define(extents, regrouped.at)
+    if _reshapes_in_place(graph, array, extents) or (
+        not array.writeable and graph.facts.decide(index.equal(array.size, 0))
+    ):
+        return regrouped
+    return graph.define(extents, regrouped.at)
 
 
 method("reshape", Array)(lambda graph, a, *shape, order="C": reshape(graph, a, _packed(shape), order))

@@ -1,7 +1,8 @@
 """Turns a plan's object code into a Python builtin, by describing its slots to the entry in `native/entry.ll`.
 
 Each slot takes consecutive 64-bit words of the plan's inputs or outputs. A scalar takes one, with the value in its
-low bytes. An array takes `[owner, data, writeable, *shape, *strides]`, with strides in bytes. An owner is a block, or
+low bytes, and a complex one a word for each part.
+An array takes `[owner, data, writeable, *shape, *strides]`, with strides in bytes. An owner is a block, or
 an input array's address with the low bit set, or null; each output hands over one reference to its owner.
 """
 
@@ -16,12 +17,14 @@ import numpy as np
 
 from plait.runtime.layout import Kind, Plan, Row, Table
 from plait.runtime.loader import LoadedCode
+from plait.runtime.loops import define_elementwise_symbols
 from plait.runtime.support import core, load_support_for, python_function
 
 _PYTHON_SCALARS: dict[np.dtype[Any], tuple[Kind, type]] = {
     np.dtype(np.bool_): (Kind.BOOL, bool),
     np.dtype(np.int64): (Kind.INT, int),
     np.dtype(np.float64): (Kind.FLOAT, float),
+    np.dtype(np.complex128): (Kind.COMPLEX, complex),
 }
 
 
@@ -29,7 +32,7 @@ _PYTHON_SCALARS: dict[np.dtype[Any], tuple[Kind, type]] = {
 class Slot:
     """One input or output of a plan.
 
-    "python": exactly a bool, an int that fits int64, or a float.
+    "python": exactly a bool, an int that fits int64, a float or a complex.
     "numpy":  exactly a scalar of the dtype's type.
     "array":  exactly an ndarray of this rank and dtype. As an output it is the input, or the earlier output, that has
               the same owner and layout; failing that the owner of its block, if dense; failing that a view.
@@ -43,7 +46,7 @@ class Slot:
     @property
     def words(self) -> int:
         """How many words the slot takes."""
-        return 3 + 2 * self.rank if self.kind in ("array", "view") else 1
+        return 3 + 2 * self.rank if self.kind in ("array", "view") else 1 + (self.dtype.kind == "c")
 
 
 def load_plan(
@@ -65,6 +68,7 @@ def load_plan(
         return address(Table(len(slots), address(rows), ctypes.addressof(rows) + ctypes.sizeof(rows)))
 
     load_support_for(object_code)
+    define_elementwise_symbols(object_code)
     code = LoadedCode(object_code)
     plan = Plan(
         function=code.address("plan"),
@@ -95,8 +99,8 @@ def _conversion(slot: Slot) -> tuple[Kind, type]:
     if isinstance(slot.dtype, np.dtype) and slot.dtype.kind in "biufc" and slot.dtype.isnative:
         if slot.kind in ("array", "view"):
             return Kind[slot.kind.upper()], np.ndarray
-        if slot.kind == "numpy" and slot.dtype.itemsize <= 8:
-            return Kind.SCALAR, slot.dtype.type
+        if slot.kind == "numpy" and slot.dtype.char not in "gG":
+            return Kind.PAIR if slot.dtype.kind == "c" else Kind.SCALAR, slot.dtype.type
         if slot.kind == "python" and slot.dtype in _PYTHON_SCALARS:
             return _PYTHON_SCALARS[slot.dtype]
     raise ValueError(f"a plan cannot take or return {slot}")

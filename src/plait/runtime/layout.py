@@ -47,6 +47,8 @@ class Kind(IntEnum):
     INT = 3
     FLOAT = 4
     SCALAR = 5
+    COMPLEX = 6
+    PAIR = 7  # one of NumPy's complex scalars
 
 
 def _words(names: str) -> list[tuple[str, type[c_int64]]]:

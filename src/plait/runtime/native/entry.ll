@@ -2,6 +2,7 @@
 
 declare void @Py_IncRef(ptr)
 declare ptr @PyErr_NoMemory()
+declare ptr @PyErr_Occurred()
 declare ptr @PyLong_AsVoidPtr(ptr)
 declare i64 @PyLong_AsLongLongAndOverflow(ptr, ptr)
 declare i8 @plait_PyArray_EquivTypes(ptr, ptr)
@@ -55,9 +56,9 @@ take_gil:
   call void @PyEval_RestoreThread(ptr %state)
   br label %finish
 finish:
-  ; A handler's exception is pending, and wins over whatever the plan went on to report.
-  %interrupted = load i64, ptr %call->Call.interrupted
-  %raised = icmp ne i64 %interrupted, 0
+  ; An exception from a signal handler, or from one of SciPy's loops, wins over whatever the plan went on to report.
+  %pending = call ptr @PyErr_Occurred()
+  %raised = icmp ne ptr %pending, null
   %exit_count = load i64, ptr %plan->Plan.exit_count
   %is_exit = icmp ult i64 %status, %exit_count
   br i1 %is_exit, label %exit, label %failure
@@ -96,7 +97,17 @@ entry:
   br i1 %type_matches, label %dispatch, label %refuse
 dispatch:
   %kind = load i64, ptr %row->Row.kind
-  switch i64 %kind, label %stored [i64 $ARRAY, label %array  i64 $BOOL, label %bool  i64 $INT, label %int]
+  switch i64 %kind, label %stored [
+    i64 $ARRAY, label %array  i64 $BOOL, label %bool  i64 $INT, label %int
+    i64 $COMPLEX, label %pair  i64 $PAIR, label %pair
+  ]
+pair:
+  %pair_size = load i64, ptr %row->Row.itemsize
+  %part_size = lshr i64 %pair_size, 1
+  %imaginary = getelementptr i8, ptr %object->Object.value, i64 %part_size
+  call ptr @memcpy(ptr %words[0], ptr %object->Object.value, i64 %part_size)
+  call ptr @memcpy(ptr %words[1], ptr %imaginary, i64 %part_size)
+  ret i1 true
 bool:
   %is_true = icmp eq ptr %object, @_Py_TrueStruct
   %truth = zext i1 %is_true to i64

@@ -8,6 +8,7 @@ declare ptr @PyTuple_New(i64)
 declare ptr @PyBool_FromLong(i64)
 declare ptr @PyLong_FromLongLong(i64)
 declare ptr @PyFloat_FromDouble(double)
+declare ptr @PyComplex_FromDoubles(double, double)
 declare ptr @plait_PyArray_Scalar(ptr, ptr, ptr)
 declare ptr @plait_PyArray_NewCopy(ptr, i32)
 declare ptr @plait_PyArray_NewFromDescr(ptr, ptr, i32, ptr, ptr, ptr, i32, ptr)
@@ -79,7 +80,19 @@ entry:
   %kind = load i64, ptr %row->Row.kind
   switch i64 %kind, label %array [
     i64 $BOOL, label %bool  i64 $INT, label %int  i64 $FLOAT, label %float  i64 $SCALAR, label %scalar
+    i64 $COMPLEX, label %complex  i64 $PAIR, label %pair
   ]
+complex:
+  %first = load double, ptr %words[0]
+  %second = load double, ptr %words[1]
+  %complex_object = call ptr @PyComplex_FromDoubles(double %first, double %second)
+  ret ptr %complex_object
+pair:
+  %pair_size = load i64, ptr %row->Row.itemsize
+  %part_size = lshr i64 %pair_size, 1
+  %imaginary = getelementptr i8, ptr %words, i64 %part_size
+  call ptr @memmove(ptr %imaginary, ptr %words[1], i64 %part_size)
+  br label %scalar
 bool:
   %byte = load i8, ptr %words
   %truth = zext i8 %byte to i64

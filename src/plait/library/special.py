@@ -1,0 +1,65 @@
+"""The functions of `scipy.special` that are not ufuncs."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from plait.graph.builder import Graph
+from plait.graph.errors import Refusal
+from plait.graph.values import Value
+from plait.ir import index
+from plait.ir.expression import Expr, apply, cast, select
+from plait.library.arguments import as_array, as_axes, as_flag
+from plait.library.broadcasting import elementwise
+from plait.library.creation import asarray
+from plait.library.reductions import reduce_ufunc
+from plait.library.tables import function_named
+from plait.library.ufuncs import as_float, call_ufunc
+from plait.library.views import drop_axes, with_rank
+
+
+def _over(graph: Graph, ufunc: np.ufunc, x: Value, axis: Value) -> Value:
+    """A reduction that broadcasts against its operand."""
+    return reduce_ufunc(graph, ufunc, x, axis, keepdims=axis is not None)
+
+
+@function_named("scipy.special.softmax")
+def softmax(graph: Graph, x: Value, axis: Value = None) -> Value:
+    array = as_array(graph, x)
+    powers = call_ufunc(graph, np.exp, call_ufunc(graph, np.subtract, array, _over(graph, np.maximum, array, axis)))
+    return call_ufunc(graph, np.divide, powers, _over(graph, np.add, powers, axis))
+
+
+@function_named("scipy.special.log_softmax")
+def log_softmax(graph: Graph, x: Value, axis: Value = None) -> Value:
+    array = as_array(graph, x)
+    top = as_array(graph, _over(graph, np.maximum, array, axis))
+    shift = elementwise(graph, lambda item: select(apply("isfinite", item), item, 0), top)
+    shifted = call_ufunc(graph, np.subtract, array, shift)
+    total = _over(graph, np.add, call_ufunc(graph, np.exp, shifted), axis)
+    return call_ufunc(graph, np.subtract, shifted, call_ufunc(graph, np.log, total))
+
+
+@function_named("scipy.special.logsumexp")
+def logsumexp(graph: Graph, a: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
+    """The largest terms are counted apart from the sum of the others, which `log1p` then keeps however small it is."""
+    given = with_rank(as_array(graph, a), 1)
+    array = asarray(graph, given, as_float(given.dtype))
+    if array.dtype.kind == "c" or not graph.decide(index.less(0, array.size), "whether logsumexp has terms"):
+        raise Refusal("logsumexp is supported on real numbers, of which there must be some")
+    axes = as_axes(graph, axis, array.rank)
+    top = _over(graph, np.maximum, array, axes)
+    others = elementwise(graph, lambda item, high: select(item < high, apply("exp", item - high), 0), array, top)
+    rest, ties = (_over(graph, np.add, each, axes) for each in (others, call_ufunc(graph, np.equal, array, top)))
+
+    def combined(high: Expr, total: Expr, count: Expr) -> Expr:
+        count = cast(count, high.dtype)
+        return select(apply("isfinite", high), apply("log1p", total / count) + apply("log", count) + high, high)
+
+    result = elementwise(graph, combined, top, rest, ties)
+    return result if as_flag(graph, keepdims) else graph.result(drop_axes(result, axes))
+
+
+@function_named("scipy.special.softplus")
+def softplus(graph: Graph, x: Value) -> Value:
+    return call_ufunc(graph, np.logaddexp, 0, x)
