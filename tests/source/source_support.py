@@ -6,7 +6,7 @@ import linecache
 import textwrap
 from types import CellType, FunctionType
 
-from plait.source import BREAK, CONTINUE, RETURN, UNBOUND, SplitFunction, definition_of
+from plait.source import BREAK, CONTINUE, RETURN, UNBOUND, Sites, SplitFunction, definition_of
 
 _serial = itertools.count()
 
@@ -19,8 +19,8 @@ def load(text, name="f", **namespace):
     return namespace[name]
 
 
-def split(function, make_site, wrap_callee=lambda callee: callee):
-    return SplitFunction(function, definition_of(function), make_site, wrap_callee)
+def split(function, make_site, wrap_callee=lambda callee, on_trial: callee):
+    return SplitFunction(Sites(function, definition_of(function), make_site), wrap_callee)
 
 
 def interpret(position, count, function, values):

@@ -159,7 +159,7 @@ def test_only_python_callees_are_wrapped():
             return 1
 
     function = load("def f(holder, g, h): return holder.method() + g() + h(1)")
-    rewritten = split(function, always(RETIRE), lambda callee: lambda: 10 * callee())
+    rewritten = split(function, always(RETIRE), lambda callee, on_trial: lambda: 10 * callee())
     assert [rewritten.bind(function)(Holder(), lambda: 2, abs) for _ in range(2)] == [31, 31]
     assert not rewritten.idle
 
@@ -209,5 +209,5 @@ def test_a_split_function_does_not_keep_its_code_alive():
 
 
 def test_a_huge_function_is_refused():
-    with pytest.raises(SourceUnavailable, match="more than 2000 statements"):
-        split(load("def f(x):\n" + "    x = 1\n" * 2001), always(PYTHON))
+    with pytest.raises(SourceUnavailable, match="more than 2500 lines"):
+        split(load("def f(x):\n" + "    x = 1\n" * 2501), always(PYTHON))

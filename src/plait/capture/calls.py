@@ -102,7 +102,7 @@ def _refuse(original: Any, name: str, args: tuple[Value, ...], options: dict[str
 
 def _call_outer(frame: Frame, function: External, args: tuple[Value, ...], options: dict[str, Value]) -> Value:
     real, path, inputs = function.object, function.path, frame.inputs
-    inputs.guard(path.attribute("__code__"), "code", real.__code__)
+    inputs.guard(path.attribute("__code__"), "equals", real.__code__)  # each unpickling makes an equal copy
     if real.__code__ in TRANSPARENT_WRAPPERS:
         return call(frame, inputs.lift(real.__wrapped__, path.attribute("__wrapped__")), args, options)
     if not is_users_function(real):

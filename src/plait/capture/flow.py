@@ -37,6 +37,7 @@ class Flow:
         self.graph = graph
         self._joins: list[Join] = []
         self._scopes: list[int] = []
+        self.loop_depth = 0
         graph.certain_since = lambda: self.certain_since
 
     @property

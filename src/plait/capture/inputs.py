@@ -92,7 +92,7 @@ class Inputs:
                 self.guard(path.attribute("dtype"), "equals", value.dtype)
                 return External(value, path, is_array=hasattr(kind, "__dlpack__"))
         self.guard(path, "type", kind)
-        if kind in (str, int) or isinstance(value, np.dtype):
+        if kind is int or (kind is str and repr(path) not in self.facts.doubts) or isinstance(value, np.dtype):
             self.guard(path, "equals", value)
             return value
         return self._compound(value, path)

@@ -7,9 +7,10 @@ from typing import Any, Literal, NamedTuple
 
 _TESTS = {
     "is": "{value} is not {expected}",
-    "code": "{value} is not {expected} and {value} != {expected}",  # each unpickling makes an equal copy
     "type": "type({value}) is not {expected}",
-    "equals": "{value} != {expected}",
+    "equals": "{value} is not {expected} and {value} != {expected}",
+    "at most": "{value} > {expected}",
+    "above": "{value} <= {expected}",
     "length": "len({value}) != {expected}",
     "keys": "tuple({value}) != {expected}",
     "lacks": "{expected} in {value}",

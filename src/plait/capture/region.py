@@ -10,7 +10,7 @@ import ast
 import contextlib
 import itertools
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -148,7 +148,7 @@ def capture_site(
 ) -> Captured:
     """As many statements as possible. The region's value is the answer that the site gives."""
     count = len(position.statements)
-    for number, statement in enumerate(position.statements):
+    for number, statement in enumerate(position.statements if position.exposed else ()):
         if assigned_names([statement]) & position.exposed:  # Python must see that assignment at once
             count = number + (not hasattr(statement, "body"))
             break
@@ -182,13 +182,17 @@ def _site_run(inputs: Inputs, position: Position, count: int) -> Callable[[Flow,
         frame.loops.append(
             (lambda: answer(BREAK, position.names_on_break), lambda: answer(CONTINUE, position.names_on_continue))
         )
-        number = mark = 0
+        begun: list[int] = []  # the length of the graph before each statement
+
+        def each_statement() -> Iterator[ast.stmt]:
+            for statement in position.statements[:count]:
+                begun.append(len(flow.graph.body))
+                yield statement
+
         try:
-            for number, statement in enumerate(position.statements[:count]):  # noqa: B007
-                mark = len(flow.graph.body)
-                statements.execute_all([statement], frame)
+            statements.execute_all(each_statement(), frame)
             answer(count, position.names_at(count))
         except (Refusal, Invalid, RecursionError) as error:
-            raise _Stopped(number, _refused(error, inputs), _has_work(flow.graph.body[mark:])) from None
+            raise _Stopped(len(begun) - 1, _refused(error, inputs), _has_work(flow.graph.body[begun[-1] :])) from None
 
     return run

@@ -19,19 +19,36 @@ from plait.library import protocols
 from plait.source import UNBOUND, assigned_names, is_temporary
 
 _UNROLLED_TRIPS = 4
+# Some passes, LLVM's among them, are quadratic in the kernels and branches of a region, so a long block is divided.
+_LONG_BLOCK = 48  # statements
+_HEAVY_BLOCK = 96
+_LIGHT = 1 / 8  # the weight of a statement that only fuses or computes a scalar
 
 
 def execute_all(statements: Iterable[ast.stmt], frame: Frame) -> None:
-    graph = frame.graph
-    for statement in statements:
+    graph, weight, weighed = frame.graph, 0.0, len(frame.graph.body)
+    for number, statement in enumerate(statements):
         location = graph.location = ir.Location(frame.function.object.__code__.co_filename, statement.lineno)
         graph.label = "t"
         try:
+            if number >= _LONG_BLOCK and not frame.flow.loop_depth and not isinstance(statement, ast.Return):
+                weight, weighed = weight + _weight(graph.body[weighed:]), len(graph.body)
+                if weight > _HEAVY_BLOCK:
+                    raise Refusal("a long block is compiled in parts", array_work=False)
             execute(statement, frame)
         except Refusal as refusal:
             refusal.location = refusal.location or location
             refusal.nesting.append(statement)
             raise
+
+
+def _weight(body: ir.Body) -> float:
+    def of(statement: ir.Statement) -> float:
+        if isinstance(statement, ir.Store):
+            return _LIGHT if statement.defines and statement.combiner is None else 1
+        return 1 if isinstance(statement, ir.If | ir.For | ir.Loop | ir.Bind) else _LIGHT / 4
+
+    return sum(map(of, ir.every_statement(body)))
 
 
 @functools.singledispatch
@@ -216,7 +233,11 @@ class _LoopRun:
 
 def _run_loop(statement: ast.For | ast.While, frame: Frame, run: Callable[[_LoopRun], State]) -> None:
     before = dict(frame.names)
-    frame.names = before | frame.flow.block(lambda end: run(_LoopRun(statement, frame, end)))
+    frame.flow.loop_depth += 1
+    try:
+        frame.names = before | frame.flow.block(lambda end: run(_LoopRun(statement, frame, end)))
+    finally:
+        frame.flow.loop_depth -= 1
 
 
 def _is_worth_unrolling(statement: ast.For, count: Expr, frame: Frame) -> bool:

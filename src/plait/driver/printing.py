@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from plait.capture.printing import Printing
-from plait.codegen.plan import PRINT_SYMBOL
+from plait.codegen import PRINT_SYMBOL
 from plait.runtime.loader import define_symbol
 
 _running = threading.local()  # a plan prints from the thread that called it

@@ -51,10 +51,13 @@ if hasattr(os, "register_at_fork"):
 
 current_errstate = _extobj_contextvar.get
 quiet_errstate: list[object] = [None]  # the last one seen that neither raises nor calls; comparing with it takes 30 ns
+_loud_errstate: list[object] = [None]
 
 
 def errstate_is_quiet() -> bool:
-    if not set(np.geterr().values()) <= {"ignore", "warn"}:
+    state = current_errstate()
+    if state is _loud_errstate[0]:
         return False
-    quiet_errstate[0] = current_errstate()
-    return True
+    is_quiet = set(np.geterr().values()) <= {"ignore", "warn"}
+    (quiet_errstate if is_quiet else _loud_errstate)[0] = state
+    return is_quiet

@@ -6,7 +6,7 @@ from plait.source.lifting import is_temporary
 from plait.source.liveness import Liveness
 from plait.source.names import assigned_names
 from plait.source.protocol import BREAK, CONTINUE, PYTHON, RETIRE, RETURN, UNBOUND, Position, Site
-from plait.source.splitting import SplitFunction
+from plait.source.splitting import Sites, SplitFunction
 from plait.source.trees import lambda_definition
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "Liveness",
     "Position",
     "Site",
+    "Sites",
     "SourceUnavailable",
     "SplitFunction",
     "assigned_names",

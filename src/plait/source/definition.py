@@ -19,6 +19,9 @@ from plait.source.mangling import enclosing_class, mangled
 from plait.source.recompile import compile_like, fingerprint, imported_names
 from plait.source.trees import function_definition, lambda_definition, replaced
 
+MOST_LINES = 2500
+"""Compiling takes milliseconds a line, which a longer function is unlikely to earn back."""
+
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _PRIVATE_NAME = re.compile(r"\b__\w*\b(?<!__)")
 
@@ -54,6 +57,10 @@ def _find(function: FunctionType) -> ast.FunctionDef:
     code = function.__code__
     if code.co_flags & _SUSPENDS:
         raise SourceUnavailable(f"{code.co_qualname} is a generator or a coroutine; compile the functions it calls")
+    if len({line for _, _, line in code.co_lines()}) > MOST_LINES:
+        raise SourceUnavailable(
+            f"{code.co_qualname} has more than {MOST_LINES} lines of code; divide it into functions"
+        )
     lines = linecache.getlines(code.co_filename, function.__globals__)
     if definition := _from_lines(lines, code):
         return definition

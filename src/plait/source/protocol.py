@@ -4,7 +4,7 @@ A site is called as `site(function, *values of position.names)` and answers `(ac
 
     (count > 0, values)   it ran `count` statements; `values` are those of `position.names_at(count)`
     (PYTHON, count)       run `count` statements in Python, without asking their sites
-    (RETIRE, count)       the same, and never ask those sites again
+    (RETIRE, count)       the same, and if that is its first answer, never ask those sites again
     (RETURN, value)       return from the function
     (BREAK, values)       leave the loop; `values` are those of `position.names_on_break`
     (CONTINUE, values)    start the next trip; `values` are those of `position.names_on_continue`

@@ -1,106 +1,59 @@
 """Run a function in a real Python frame, while sites take over runs of its statements.
 
-`lifting` isolates the calls, `weaving` writes the code, and `protocol` says how a site answers. This module
-holds the state that all calls share: the sites made so far, and which of them have retired.
+`lifting` isolates the calls, `weaving` writes the code, and `protocol` says how a site answers. This module holds the
+state: the sites made so far, and which of them have retired for each kind of call.
 """
 
 import ast
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
 from plait.source.bindings import closed_over
 from plait.source.errors import SourceUnavailable
 from plait.source.lifting import is_temporary, lift
-from plait.source.protocol import PYTHON, UNBOUND, Position, Site, in_order
+from plait.source.protocol import PYTHON, RETIRE, UNBOUND, Position, Site, in_order
 from plait.source.recompile import compile_like
-from plait.source.trees import blocks_of
 from plait.source.weaving import PLUMBING, Weaver
 
-MOST_STATEMENTS = 2000
-"""Splitting costs about a millisecond a statement, which a longer function is unlikely to earn back."""
+# How long code that has shown no work stays woven, in case a path not yet taken has some.
+_TRIAL_CALLS = 32
+_TRIAL_TRIPS = 128
+_TRIAL_CALLEES = 8
 
 
-class SplitFunction:
-    """The rewritten form of one code object. It keeps neither that code object nor any function alive."""
+@contextlib.contextmanager
+def _within_nesting_limits(code: CodeType) -> Iterator[None]:
+    try:
+        yield
+    except (RecursionError, SyntaxError):  # CPython limits the nesting of blocks, and the plumbing adds one
+        raise SourceUnavailable(f"{code.co_qualname} is nested too deeply to split; divide it into functions") from None
+
+
+class Sites:
+    """The sites of one code object, made on demand. It keeps neither that code object nor any function alive."""
 
     def __init__(
-        self,
-        function: FunctionType,
-        definition: ast.FunctionDef,
-        make_site: Callable[[Position], Site],
-        wrap_callee: Callable[[Any], Any],
+        self, function: FunctionType, definition: ast.FunctionDef, make_site: Callable[[Position], Site]
     ) -> None:
-        self._template = function.__code__.replace()
-        name = self._template.co_qualname
-        if _count_statements(definition.body) > MOST_STATEMENTS:
-            raise SourceUnavailable(f"{name} has more than {MOST_STATEMENTS} statements; divide it into functions")
-        self._make_site = make_site
-        self._wrap_callee = wrap_callee
-        try:
+        self.template = function.__code__.replace()
+        with _within_nesting_limits(self.template):
             lifted = lift(definition, function)
-            self._weaver = Weaver(lifted)
-            self._open = [True] * len(self._weaver.places)
-            self._code = self._generate()
-        except (RecursionError, SyntaxError):  # CPython limits the nesting of blocks, and the plumbing adds one
-            raise SourceUnavailable(f"{name} is nested too deeply to split; divide it into functions") from None
-        self._closed_over = closed_over(lifted.definition, self._weaver.liveness.captured)
-        self._sites: list[Site] = [functools.partial(self._first_visit, number) for number in range(len(self._open))]
-        self._in_use: set[int] = set()
-        self._started = self._wrapped_any = self._is_outdated = False
-        self._patience = self._binds_to_wait = 0
-        plumbing = {
-            "$open": self._open,
-            "$sites": self._sites,
-            "$retire": self._retire,
-            "$callee": self._callee,
-            "$unbound": UNBOUND,
-            "$visible": self._visible,
-        }
-        self._cells = {name: CellType(value) for name, value in plumbing.items()}
+            self.weaver = Weaver(lifted)
+        self._closed_over = closed_over(lifted.definition, self.weaver.liveness.captured)
+        self._make_site = make_site
+        self._made: dict[int, Site] = {}
 
-    @property
-    def idle(self) -> bool:
-        """Whether it has run, every site reached has retired and no callee was wrapped: the original is as good."""
-        return self._started and not self._in_use and not self._wrapped_any
-
-    def bind(self, function: FunctionType) -> FunctionType:
-        """The rewritten function, over the globals, closure and defaults that this one has now."""
-        if self._is_outdated:
-            self._regenerate_when_due()
-        code = self._code
-        cells = {"$function": CellType(function), **self._cells}
-        if function.__closure__:
-            cells.update(zip(self._template.co_freevars, function.__closure__))
-        closure = tuple(map(cells.__getitem__, code.co_freevars))
-        bound = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, closure)
-        bound.__kwdefaults__ = function.__kwdefaults__
-        bound.__qualname__ = function.__qualname__
-        return bound
-
-    def _generate(self) -> CodeType:
-        return compile_like(self._weaver.weave(tuple(self._open)), self._template, extra_free_names=PLUMBING)
-
-    def _regenerate_when_due(self) -> None:
-        """Wait longer each time, so that sites which retire one by one do not cost a compilation each."""
-        self._binds_to_wait -= 1
-        if self._binds_to_wait < 0:
-            self._is_outdated = False
-            self._binds_to_wait = self._patience = 2 * self._patience + 1
-            with contextlib.suppress(RecursionError):  # the caller's stack is nearly full; the old code still works
-                self._code = self._generate()
-
-    def _first_visit(self, number: int, *arguments: Any) -> tuple[int, Any]:
-        site = self._sites[number] = self._make_site(self._position(number))
-        self._in_use.add(number)
-        self._started = True
-        return site(*arguments)
+    def __getitem__(self, number: int) -> Site:
+        return self._made.get(number) or self._made.setdefault(number, self._make_site(self._position(number)))
 
     def _position(self, number: int) -> Position:
-        block, offset, in_loop = self._weaver.places[number]
-        statement, liveness = block[offset], self._weaver.liveness
+        block, offset, in_loop = self.weaver.places[number]
+        statement, liveness = block[offset], self.weaver.liveness
         return Position(
             statements=tuple(block[offset:]),
             liveness=liveness,
@@ -111,44 +64,128 @@ class SplitFunction:
             exposed=liveness.on_exception(statement).union(self._closed_over.get(statement, ())),
         )
 
-    def _retire(self, first: int, count: int) -> int:
-        block, offset, _ = self._weaver.places[first]
-        for number in range(first, first + min(count, len(block) - offset)):
-            self._open[number] = False
-            self._sites[number] = _retired
-            self._in_use.discard(number)
-        self._is_outdated = True
-        return PYTHON
-
-    def _callee(self, callee: Any) -> Any:
-        kind = type(callee)
-        if kind is FunctionType or (kind is MethodType and type(callee.__func__) is FunctionType):
-            wrapped = self._wrap_callee(callee)
-            if wrapped is not callee:
-                self._wrapped_any = True
-            return wrapped
-        return callee
-
-    def _visible(self, names: Any) -> Any:
+    def visible(self, names: Any) -> Any:
         """The result of `locals()` or `dir()` as the original would see it."""
         if isinstance(names, list):
             return [name for name in names if not (isinstance(name, str) and is_temporary(name))]
         if not isinstance(names, dict) or "$action" not in names:
             return names
-        code = self._template
+        code = self.template
         order = [*code.co_varnames, *code.co_cellvars, *code.co_freevars, *names]
         return {name: names[name] for name in order if name in names and not is_temporary(name)}
 
 
-def _retired(*arguments: Any) -> tuple[int, int]:
-    """Answers a thread that found the site open just before another retired it."""
-    return PYTHON, 1
+class SplitFunction:
+    """The rewritten code for one kind of call. Sites and calls that turn out to do nothing for it leave the code."""
 
+    def __init__(self, sites: Sites, wrap_callee: Callable[[Any, bool], Any]) -> None:
+        self._all, self._weaver, self._wrap_callee = sites, sites.weaver, wrap_callee
+        self._open = [True] * self._weaver.count
+        self._sites: list[Site] = [functools.partial(self._first_visit, k) for k in range(len(self._weaver.places))]
+        self._in_use: set[int] = set()
+        self._offers = [0] * self._weaver.count
+        self._idle_offers = [0] * self._weaver.count  # in a row
+        self._loop_entries: Counter[int] = Counter()
+        self._is_outdated = False
+        self._calls = self._patience = self._binds_to_wait = 0
+        plumbing = {
+            "$open": self._open,
+            "$sites": self._sites,
+            "$retire": self._retire,
+            "$callee": self._callee,
+            "$trips": self._trips,
+            "$unbound": UNBOUND,
+            "$visible": sites.visible,
+        }
+        self._cells = {name: CellType(value) for name, value in plumbing.items()}
+        with _within_nesting_limits(sites.template):
+            self._generate()
 
-def _count_statements(block: Sequence[ast.stmt]) -> int:
-    pending, count = list(block), 0
-    while pending:
-        count += 1
-        for owner, field in blocks_of(pending.pop()):
-            pending += getattr(owner, field)
-    return count
+    @property
+    def idle(self) -> bool:
+        """Whether the original is as good: nothing reached is in use, and what is left has had its chance."""
+        return not self._in_use and (self._calls >= _TRIAL_CALLS or True not in self._open)
+
+    def bind(self, function: FunctionType) -> FunctionType:
+        """The rewritten function, over the globals, closure and defaults that this one has now."""
+        if self._is_outdated:
+            self._regenerate_when_due()
+        self._calls += 1
+        code, closure, own = self._woven
+        if own:
+            cells = [*closure]
+            for place, source in own:
+                cells[place] = CellType(function) if source is None else function.__closure__[source]  # type: ignore[index]
+            closure = tuple(cells)
+        bound = FunctionType(code, function.__globals__, None, function.__defaults__, closure)
+        bound.__kwdefaults__ = function.__kwdefaults__
+        return bound
+
+    def _generate(self) -> None:
+        template = self._all.template
+        code = compile_like(self._weaver.weave(tuple(self._open), self._in_use), template, extra_free_names=PLUMBING)
+        free = {name: position for position, name in enumerate(template.co_freevars)}
+        closure: tuple[Any, ...] = tuple(map(self._cells.get, code.co_freevars))
+        own = [(place, free.get(name)) for place, name in enumerate(code.co_freevars) if name not in self._cells]
+        self._woven = code, closure, own
+
+    def _regenerate_when_due(self) -> None:
+        """Wait longer each time, so that sites which retire one by one do not cost a compilation each."""
+        self._binds_to_wait -= 1
+        if self._binds_to_wait < 0:
+            self._is_outdated = False
+            self._binds_to_wait = self._patience = 2 * self._patience + 1
+            with contextlib.suppress(RecursionError):  # the caller's stack is nearly full; the old code still works
+                self._generate()
+
+    def _first_visit(self, number: int, *arguments: Any) -> tuple[int, Any]:
+        site = self._all[number]
+        answer = site(*arguments)
+        if answer[0] != RETIRE:
+            self._sites[number] = site
+            self._in_use.add(number)
+        return answer
+
+    def _retire(self, first: int, count: int) -> int:
+        """A site that has been of use stays, whatever it says about other values."""
+        block, offset, _ = self._weaver.places[first]
+        for number in range(first, first + min(count, len(block) - offset)) if first not in self._in_use else ():
+            self._close(number)
+        return PYTHON
+
+    def _close(self, number: int) -> None:
+        self._open[number], self._is_outdated = False, True
+        self._in_use.discard(number)
+
+    def _callee(self, number: int, callee: Any) -> Any:
+        kind, wrapped, on_trial = type(callee), callee, self._offers[number] < _TRIAL_CALLEES
+        self._offers[number] += 1
+        if kind is FunctionType or (kind is MethodType and type(callee.__func__) is FunctionType):
+            wrapped = self._wrap_callee(callee, on_trial)
+        elif type(getattr(kind, "__call__", None)) is FunctionType:  # noqa: B004
+            method = callee.__call__
+            if type(method) is MethodType and (offered := self._wrap_callee(method, on_trial)) is not method:
+                wrapped = offered
+        self._in_use.add(number)
+        self._idle_offers[number] = idle = self._idle_offers[number] + 1 if wrapped is callee else 0
+        if idle >= _TRIAL_CALLEES:
+            self._close(number)
+        return wrapped
+
+    def _trips(self, first: int, iterable: Iterable[Any] = itertools.repeat(None)) -> tuple[Any, Any]:
+        """The items for a loop's woven form, and the rest, for its original once nothing inside is of use.
+
+        This lets a long loop shed its plumbing during the very first call.
+        """
+        inside = self._weaver.inside_loop[first]
+        self._loop_entries[first] += 1
+        if self._loop_entries[first] > _TRIAL_TRIPS:
+            return ((), iterable) if self._in_use.isdisjoint(inside) else (iterable, ())
+        rest = itertools.chain(iterable)  # which, once exhausted, never asks the iterator again
+
+        def woven() -> Iterator[Iterable[Any]]:
+            yield itertools.islice(rest, _TRIAL_TRIPS)
+            if not self._in_use.isdisjoint(inside):
+                yield rest
+
+        return itertools.chain.from_iterable(woven()), rest

@@ -6,8 +6,8 @@ number 7 of a block becomes:
     if not $action:
         if $open[7] and $quiet <= 7:
             $action, $payload = $sites[7]($function, a, b)
-            if not $action: $quiet = 7 + $payload                   # PYTHON
-            elif $action == RETIRE: $action = $retire(7, $payload)  # gives 0
+            if $action == RETIRE: $action = $retire(7, $payload)  # gives PYTHON, which is 0
+            if not $action: $quiet = 7 + $payload
         if not $action:
             <the statement>
     if $action > 0:
@@ -16,12 +16,19 @@ number 7 of a block becomes:
 
 and a negative `$action` (return, break or continue) falls through to the end of the block, which acts on
 it. No statement runs while `$action` is set, so one variable serves all blocks.
+
+A loop that has not run yet is written twice, and `$trips` moves it from the woven form to the original:
+
+    $loop7 = $trips(7, <iterable>)
+    for x in $loop7[0]: <woven body>
+    else:
+        for x in $loop7[1]: <original body>
 """
 
 import ast
 import itertools
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence, Set
+from typing import Any, NamedTuple, TypeGuard
 
 from plait.source.bindings import Bindings
 from plait.source.lifting import Lifted, is_temporary, span, temporaries_read
@@ -30,7 +37,7 @@ from plait.source.names import certainly_bound
 from plait.source.protocol import BREAK, CONTINUE, RETIRE, RETURN, in_order
 from plait.source.trees import blocks_of, replaced, with_blocks
 
-PLUMBING = ("$function", "$open", "$sites", "$retire", "$callee", "$unbound", "$visible")
+PLUMBING = ("$function", "$open", "$sites", "$retire", "$callee", "$trips", "$unbound", "$visible")
 """The free variables that woven code needs."""
 
 _LOAD, _STORE = ast.Load(), ast.Store()
@@ -42,8 +49,13 @@ class Place(NamedTuple):
     in_loop: bool
 
 
+class _Plan(NamedTuple):
+    is_open: Sequence[bool]
+    doubled: Set[int]
+
+
 class Weaver:
-    """Numbers the sites of a function, consecutively within each block, and writes its body."""
+    """Numbers the sites of a function, consecutively within each block, then its calls, and writes its body."""
 
     def __init__(self, lifted: Lifted) -> None:
         self.liveness = Liveness(lifted.definition)
@@ -54,6 +66,23 @@ class Weaver:
         self._releasable = self.liveness.locals.difference(self.liveness.captured, self._temporaries)
         self._numbers: dict[ast.stmt, int] = {}
         self._number(lifted.definition.body, in_loop=False)
+        self._calls = {call: number for number, call in enumerate(sorted(lifted.python_calls), len(self.places))}
+        self.count = len(self.places) + len(self._calls)
+        self.inside_loop = {
+            self._numbers[loop.body[0]]: self._numbers_in(loop) for loop in self._numbers if self._may_be_doubled(loop)
+        }
+        """The sites and calls of each loop that can be written twice, by the number of its first site."""
+
+    def _may_be_doubled(self, loop: ast.stmt) -> TypeGuard[ast.For | ast.While]:
+        if not isinstance(loop, ast.For | ast.While) or loop.orelse or self.liveness.reads_frame:
+            return False
+        return not any(isinstance(node, ast.Global | ast.Nonlocal) for node in ast.walk(loop))
+
+    def _numbers_in(self, loop: ast.stmt) -> frozenset[int]:
+        nodes = list(ast.walk(loop))[1:]
+        calls = (self._calls.get(span(node)) for node in nodes if isinstance(node, ast.Call))
+        sites = (self._numbers.get(node) for node in nodes if isinstance(node, ast.stmt))
+        return frozenset(number for number in (*calls, *sites) if number is not None)
 
     def _number(self, block: Sequence[ast.stmt], in_loop: bool) -> None:
         for offset, statement in enumerate(block):
@@ -66,26 +95,27 @@ class Weaver:
                     is_loop_body = isinstance(owner, ast.For | ast.While) and field == "body"
                     self._number(getattr(owner, field), in_loop or is_loop_body)
 
-    def weave(self, is_open: Sequence[bool]) -> ast.FunctionDef:
-        """The function with the sites that are still open."""
+    def weave(self, is_open: Sequence[bool], in_use: Set[int]) -> ast.FunctionDef:
+        """The function with the sites and calls that are still open."""
         definition = self._lifted.definition
-        body = self._block(definition.body, is_open, depth=0)
+        doubled = {first for first in self.inside_loop if is_open[first] and first not in in_use}
+        body = self._block(definition.body, _Plan(is_open, doubled), depth=0)
         return replaced(definition, body=[_Writer(definition.body[0]).assign(["$action"], 0), *body])
 
-    def _block(self, block: Sequence[ast.stmt], is_open: Sequence[bool], depth: int) -> list[ast.stmt]:
+    def _block(self, block: Sequence[ast.stmt], plan: _Plan, depth: int) -> list[ast.stmt]:
         def has_site(statement: ast.stmt) -> bool:
-            return statement in self._numbers and is_open[self._numbers[statement]]
+            return statement in self._numbers and plan.is_open[self._numbers[statement]]
 
         result: list[ast.stmt] = []
         skipping = False  # whether an earlier site of this block may have run this statement
         for original, members in itertools.groupby(block, self._lifted.originals.__getitem__):
             group = list(members)
             if not skipping and not any(map(has_site, group)):
-                result += self._python(original, group[-1], is_open, depth)
+                result += self._python(original, group[-1], plan, depth)
                 continue
             for statement in group:
                 write = _Writer(statement)
-                run = self._python(statement, statement, is_open, depth)
+                run = self._python(statement, statement, plan, depth)
                 if has_site(statement):
                     if not skipping:
                         result.append(write.assign([f"$quiet{depth}"], 0))
@@ -94,36 +124,59 @@ class Weaver:
                 result += [write.when(write.no_action(), run), self._land(statement)] if skipping else run
         return [*result, self._leave(block)] if skipping else result
 
-    def _python(self, shown: ast.stmt, lifted: ast.stmt, is_open: Sequence[bool], depth: int) -> list[ast.stmt]:
+    def _python(self, shown: ast.stmt, lifted: ast.stmt, plan: _Plan, depth: int) -> list[ast.stmt]:
         """Run `shown`, which is the lifted statement or its original, with the lifted one's blocks."""
         write = _Writer(shown)
-        blocks = [self._block(getattr(*block), is_open, depth + 1) for block in blocks_of(lifted)]
-        statement = self._with_plumbed_calls(with_blocks(shown, [[] for _ in blocks]), write)
+        blocks = [self._block(getattr(*block), plan, depth + 1) for block in blocks_of(lifted)]
+        statement = self._with_plumbed_calls(with_blocks(shown, [[] for _ in blocks]), plan, write)
         if isinstance(shown, ast.Try | ast.TryStar | ast.With):
             # An exception abandons a statement halfway, with its temporaries still set.
-            abandoned = write.release(self._temporaries)
+            loops = [f"$loop{first}" for first in sorted(plan.doubled & self._numbers_in(lifted))]
+            abandoned = write.release([*self._temporaries, *loops])
             if isinstance(shown, ast.With):
                 return [with_blocks(statement, blocks), *abandoned]
             blocks[1:] = [[*abandoned, *block] if block else block for block in blocks[1:]]
         spent = temporaries_read(shown)
         if blocks:
-            return [with_blocks(statement, [[*write.release(spent), *block] for block in blocks])]
+            statement = with_blocks(statement, [[*write.release(spent), *block] for block in blocks])
+            if isinstance(lifted, ast.For | ast.While) and self._numbers[lifted.body[0]] in plan.doubled:
+                return self._doubled(statement, lifted, write.release(spent))
+            return [statement]
         return [statement, *write.release(name for name in spent if name not in self.liveness.after(lifted))]
 
-    def _with_plumbed_calls(self, node: Any, write: "_Writer") -> Any:
+    def _doubled(self, woven: Any, lifted: ast.For | ast.While, release: list[ast.stmt]) -> list[ast.stmt]:
+        write, first, original = _Writer(lifted), self._numbers[lifted.body[0]], self._lifted.originals[lifted]
+        name = f"$loop{first}"
+        if isinstance(woven, ast.For):
+            start = write.call(write.value("$trips"), [first, woven.iter])
+            loop = replaced(woven, iter=write.item(name, 0), orelse=[replaced(original, iter=write.item(name, 1))])
+        else:
+            start = write.call(write.value("$trips"), [first])
+            test = write.when(ast.UnaryOp(ast.Not(), woven.test, **write.at), [ast.Break(**write.at)])
+            trip = ast.Name("$trip", _STORE, **write.at)
+            loop = ast.For(trip, write.item(name, 0), [test, *woven.body], [original], **write.at)
+        return [write.assign([name], start), *release, loop, *write.release([name])]
+
+    def _with_plumbed_calls(self, node: Any, plan: _Plan, write: "_Writer") -> Any:
         """Offer callees for wrapping, and hide the plumbing from `locals()`."""
         if isinstance(node, list):
-            return [self._with_plumbed_calls(item, write) for item in node]
+            return [self._with_plumbed_calls(item, plan, write) for item in node]
         if not isinstance(node, ast.AST) or not node._fields or isinstance(node, ast.Name | ast.Constant):
             return node
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Lambda | ast.GeneratorExp):
             return node
-        node = replaced(node, **{field: self._with_plumbed_calls(part, write) for field, part in ast.iter_fields(node)})
+        node = replaced(
+            node, **{field: self._with_plumbed_calls(part, plan, write) for field, part in ast.iter_fields(node)}
+        )
         match node:
             case ast.Call(func=ast.Name(id="locals" | "vars" | "dir"), args=[]) if self.liveness.reads_frame:
                 return write.call(write.value("$visible"), [node])
-            case ast.Call() if span(node) in self._lifted.python_calls:
-                return replaced(node, func=_Writer(node.func).call(write.value("$callee"), [node.func]))
+            case ast.Call() if (number := self._calls.get(span(node))) is not None and plan.is_open[number]:
+                near = _Writer(node.func)
+                offered = near.call(write.value("$callee"), [number, node.func])
+                if all(isinstance(part, ast.Name | ast.Attribute | ast.Load) for part in ast.walk(node.func)):
+                    offered = ast.IfExp(near.item("$open", number), offered, node.func, **near.at)
+                return replaced(node, func=offered)
         return node
 
     def _ask(self, statement: ast.stmt, quiet: str) -> ast.stmt:
@@ -139,7 +192,8 @@ class Weaver:
             *(write.copy_if_bound(name, copy) for name, copy in copies.items()),
             write.unpack(["$action", "$payload"], call),
             *write.release(copies.values()),
-            write.when(write.no_action(), [python], [declined]),
+            declined,
+            write.when(write.no_action(), [python]),
         ]
         if consumed := write.release(filter(is_temporary, names)):
             body.append(write.when(write.value("$action"), consumed))
