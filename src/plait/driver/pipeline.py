@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from plait.fusion.complex_parts import split_complex_numbers
 from plait.fusion.dead_code import remove_dead_code
 from plait.fusion.inlining import inline_definitions
 from plait.fusion.lifetimes import free_after_last_use
@@ -29,6 +30,7 @@ from plait.schedule.vectors import choose_vectors
 
 def stages(program: Program, target: Target) -> Iterator[tuple[str, Program]]:
     """The program after each stage, by the name that `explain` shows it under."""
+    program = split_complex_numbers(program)
     yield "graph", program
 
     program = remove_dead_code(version_writes(program))

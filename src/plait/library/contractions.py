@@ -15,9 +15,10 @@ from plait.graph.errors import Invalid, Refusal, as_the_program_would
 from plait.graph.values import Array, Value, as_scalar, supported
 from plait.ir.combiner import ADD
 from plait.ir.estimate import estimate, memory_order
-from plait.ir.expression import BOOL, FLOAT32, ZERO, DType, Expr, apply, cast, product
+from plait.ir.expression import BOOL, FLOAT32, ZERO, DType, Expr, apply, cast, part_dtype, product
 from plait.library.arguments import as_array, as_axes, is_contiguous, require_shape
 from plait.library.broadcasting import common_shape, stretch
+from plait.library.complex_numbers import conjugate, product_in_reals
 from plait.library.reductions import accumulator_dtype
 from plait.library.tables import function, method
 from plait.library.ufuncs import assign, call_ufunc, into
@@ -65,7 +66,12 @@ def _sum_of_products(
 
     if kept == len(shape):
         return graph.define(shape, element, order)
-    if dtype != FLOAT32 or kept:
+    in_reals = product_in_reals(
+        graph, operands, kept, dtype, lambda each, own: _sum_of_products(graph, each, kept, own, order)
+    )
+    if in_reals is not None:
+        return in_reals
+    if part_dtype(dtype) != FLOAT32 or kept:
         return graph.reduce(shape[:kept], shape[kept:], element, ADD, order)
     working = accumulator_dtype(dtype, product(shape))
     total = graph.reduce((), shape, lambda *at: cast(element(*at), working), ADD)
@@ -157,7 +163,7 @@ function(np.inner)(lambda graph, a, b, /: _product_along(graph, a, b, -1))
 
 @function(np.vdot)
 def vdot(graph: Graph, a: Value, b: Value, /) -> Value:
-    return dot(graph, flattened(as_array(graph, a)), flattened(as_array(graph, b)))
+    return dot(graph, conjugate(graph, flattened(as_array(graph, a))), flattened(as_array(graph, b)))
 
 
 @function(np.outer)
