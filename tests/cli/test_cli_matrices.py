@@ -44,6 +44,8 @@ UNREADABLE = {
     "exponent.mtx": (general("2 2 3\n1 1 1e-")[:-1], "Truncated"),
     "truncated.mtx.gz": (gzip.compress(general("1 2 1\n1 2 1.5"))[:30], "invalid Matrix Market"),
     "outside.mtx": (general("2 2 1\n3 1 1"), "Line 3"),
+    "rowless.mtx": (market("array real general", "0 3"), "no rows"),
+    "columnless.mtx": (general("3 0 0"), "no columns"),
     "wide.mtx": (general(f"2 {10**12} 1\n1 1 1"), "limit"),
     "full.mtx": (general(f"2 2 {10**17}\n1 1 1"), "memory"),
     "empty.npz": (b"", "invalid SciPy"),

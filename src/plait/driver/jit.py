@@ -5,24 +5,47 @@ from __future__ import annotations
 import functools
 import inspect
 import os
+import sys
 import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
 
-from plait.driver.state import MISS, CacheInfo, Statistics, compiler_lock, current_errstate, quiet_errstate
+from plait.driver import state
+from plait.driver.state import CacheInfo, Statistics, Uncompiled, compiler_lock
 
 if TYPE_CHECKING:
-    from plait.driver.regions import FunctionRegions
+    from plait.driver.regions import FunctionRegions, Session
+
+DEVICES = ("cpu", "cuda", "cuda-sim")
 
 Parameters = ParamSpec("Parameters")
+Rest = ParamSpec("Rest")
+Instance = TypeVar("Instance")
 Result_co = TypeVar("Result_co", covariant=True)
 Binder = Callable[[types.FunctionType, tuple[Any, ...], dict[str, Any]], tuple[Any, ...]]
 
 
 class Jitted(Protocol[Parameters, Result_co]):
+    """The static type of what `jit` returns. At run time that is an ordinary function."""
+
+    __name__: str
+    __qualname__: str
+    device: str | None
+
+    @property
+    def __wrapped__(self) -> Callable[Parameters, Result_co]: ...
+
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result_co: ...
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any: ...
+    # Checkers do not say whether this is a static or a class method, so only a plain method keeps its parameters.
+    @overload
+    def __get__(self, instance: None, owner: Any = None, /) -> Jitted[..., Result_co]: ...
+    @overload
+    def __get__(
+        self: Callable[Concatenate[Instance, Rest], Result_co], instance: Instance, owner: Any = None, /
+    ) -> Jitted[Rest, Result_co]: ...
+    @overload
+    def __get__(self, instance: object, owner: Any = None, /) -> Jitted[..., Result_co]: ...
 
     def cache_info(self) -> CacheInfo:
         """How many variants were compiled, and how many were loaded from the disk cache."""
@@ -49,47 +72,129 @@ def binder_for(function: types.FunctionType) -> tuple[Binder, tuple[str, ...]]:
     return bind, names
 
 
-def _wrap(function: types.FunctionType, strict: bool) -> Callable[..., Any]:
-    statistics = Statistics()
-    regions: FunctionRegions | None = None
-    variants: list[Callable[..., Any]] = []
-    code, arity = None, -1
+class Dispatcher:
+    """What a jitted function knows, and its slow path. In a pickle it is only its options and the syntax trees."""
 
-    def first_call() -> FunctionRegions:
-        nonlocal regions, variants, code, arity
-        from plait.driver.regions import FunctionRegions, Session
+    __slots__ = ("arity", "code", "device", "function", "is_copy", "regions", "session", "strict", "variants")
+    regions: FunctionRegions
+
+    def __init__(self, function: types.FunctionType, strict: bool, device: str | None) -> None:
+        self.function, self.strict, self.device, self.is_copy = function, strict, device, False
+        self.session: Session | None = None
+        self.code: types.CodeType | None = None  # that of the function when `regions` was made
+        self.variants: list[Callable[..., Any]] = []
+        self.arity = -1
+
+    def call(self, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        function = self.function
+        if takes_dask_arrays(args, options):
+            return call_on_chunks(function, self._session(), args, options)
+        if function.__code__ is not self.code:  # reloaders replace the code of a live function
+            self._prepare()
+        return self.regions.call(function, *args, **options)
+
+    def finish(self, result: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        """For a variant that leaves the call to Python. It may not have looked at the argument that is Dask's."""
+        if takes_dask_arrays(args, options):
+            return call_on_chunks(self.function, self._session(), args, options)
+        return self.regions.finish(result, self.function, args, options)
+
+    def cache_info(self) -> CacheInfo:
+        statistics = Statistics() if self.session is None else self.session.statistics
+        return CacheInfo(statistics.compiles, statistics.disk_hits)
+
+    def _session(self) -> Session:
+        from plait.driver.events import Listener
+        from plait.driver.regions import Session
 
         with compiler_lock():
-            if regions is None or function.__code__ is not code:  # reloaders replace the code of a live function
-                regions = FunctionRegions(Session(strict, statistics), function)
-                variants, code = regions.variants, function.__code__
-                arity = code.co_argcount if code.co_argcount == len(regions.names) else -1
-            return regions
+            if self.session is None:
+                listener = Listener(self.function, statistics := Statistics(), self.device)
+                self.session = Session(self.strict, statistics, device=self.device, listen=listener)
+            return self.session
+
+    def _prepare(self) -> None:
+        from plait.driver.pickling import shared_by_copies
+        from plait.driver.regions import FunctionRegions
+
+        with compiler_lock():
+            code = self.function.__code__
+            if code is not self.code:
+                shared = shared_by_copies(code, code.co_filename, self.strict, self.device) if self.is_copy else []
+                if not shared:
+                    shared.append(FunctionRegions(self._session(), self.function))
+                self.regions, self.session, self.variants = shared[0], shared[0].session, shared[0].variants
+                self.arity = code.co_argcount if code.co_argcount == len(self.regions.names) else -1
+                self.code = code  # last, as it opens the fast path to other threads
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        from plait.driver.pickling import pack_sources
+
+        return self.function, self.strict, self.device, pack_sources(self.function)
+
+    def __setstate__(self, saved: tuple[Any, ...]) -> None:
+        from plait.driver.pickling import unpack_sources
+
+        Dispatcher.__init__(self, *saved[:-1])
+        self.is_copy = True
+        unpack_sources(saved[-1])
+
+
+def takes_dask_arrays(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+    array = getattr(sys.modules.get("dask.array.core"), "Array", None)
+    candidates = [each for each in (*args, *options.values()) if isinstance(each, array)] if array else []
+    if candidates:
+        from plait.chunked import is_traceable
+
+        return any(map(is_traceable, candidates))
+    return False
+
+
+def call_on_chunks(
+    function: types.FunctionType,
+    session: Session,
+    args: tuple[Any, ...],
+    options: dict[str, Any],
+    on_stage: Callable[..., None] | None = None,
+) -> Any:
+    from plait import chunked
+
+    compiler = chunked.Compiler(jit, session.strict, session.device)
+    planner = chunked.Planner(function.__name__, compiler, lambda *why: session.report(Uncompiled(*why)), on_stage)
+    return chunked.call_lazily(planner, function, args, options)
+
+
+def _wrap(function: types.FunctionType, strict: bool, device: str | None) -> Callable[..., Any]:
+    """A real function is the fastest thing to call, and binds, copies and pickles as the original does.
+
+    cloudpickle copies the globals that it uses, so those must be modules.
+    """
+    dispatcher = Dispatcher(function, strict, device)
 
     def jitted(*args: Any, **options: Any) -> Any:
-        if regions is None or function.__code__ is not code:
-            return first_call().call(function, *args, **options)
-        if current_errstate() is quiet_errstate[0]:
-            values = args if len(args) == arity and not options else regions.bind(function, args, options)
-            for variant in variants:
+        if function.__code__ is dispatcher.code and state.current_errstate() is state.quiet_errstate[0]:
+            values = args
+            if options or len(args) != dispatcher.arity:
+                values = dispatcher.regions.bind(function, args, options)
+            for variant in dispatcher.variants:
                 result = variant(function, values)
                 if type(result) is not object:
                     return result
-                if result is not MISS:
-                    return regions.finish(result, function, args, options)
-        return regions.call(function, *args, **options)
+                if result is not state.MISS:
+                    return dispatcher.finish(result, args, options)
+        return dispatcher.call(args, options)
 
     functools.update_wrapper(jitted, function)
-    jitted.cache_info = lambda: CacheInfo(statistics.compiles, statistics.disk_hits)  # type: ignore[attr-defined]
+    vars(jitted).update(cache_info=dispatcher.cache_info, device=device)
     return jitted
 
 
-WRAPPER_CODE = _wrap(cast(types.FunctionType, lambda: None), strict=False).__code__
+WRAPPER_CODE = _wrap(cast(types.FunctionType, lambda: None), False, None).__code__
 
 
 def plain_function(function: Any) -> Any:
     """The function that `jit` was given."""
-    return function.__wrapped__ if getattr(function, "__code__", None) is WRAPPER_CODE else function
+    return function.__wrapped__ if getattr(function, "__code__", None) == WRAPPER_CODE else function
 
 
 def as_python_function(function: Any) -> types.FunctionType:
@@ -118,15 +223,16 @@ def jit(fn: Any = None, *, strict: bool = False, device: str | None = None) -> A
     """Compiles a NumPy or SciPy function on its first call. The result does what `fn` does, only faster.
 
     What cannot be compiled runs in Python, between compiled parts. With `strict`, array work or a loop that would do
-    so raises `CompileError` instead. `device` must be None or "cpu".
+    so raises `CompileError` instead. With `device=None` the code runs where its arrays are. "cuda" moves NumPy and
+    SciPy arrays to the GPU and back, and "cuda-sim" runs the same GPU kernels on the CPU.
     """
-    if device not in (None, "cpu"):
-        raise ValueError(f"unknown device {device!r}: plait runs on 'cpu'")
+    if device is not None and device not in DEVICES:
+        raise ValueError(f"unknown device {device!r}: plait runs on 'cpu', 'cuda' and 'cuda-sim'")
     if fn is None:
         return functools.partial(jit, strict=strict, device=device)
     function = as_python_function(fn)
     if os.environ.get("PLAIT_DISABLE", "0") in ("", "0"):
-        return _wrap(function, strict)
+        return _wrap(function, strict, device)
     uncompiled = functools.wraps(function)(lambda *args, **options: function(*args, **options))
-    uncompiled.cache_info = lambda: CacheInfo(0, 0)  # type: ignore[attr-defined]
+    vars(uncompiled).update(cache_info=lambda: CacheInfo(0, 0), device=device)
     return uncompiled
