@@ -89,19 +89,10 @@ class _Builder:
             for node in partition:
                 self.value(node)
             return
-        outputs = [node for node in partition if self._is_read_outside(node, partition)]
+        outputs = [node for node in partition if any(user not in partition for user in self.division.users(node))]
         if outputs:
             source = write_source(self.division, partition, outputs)
             args = (*map(self.size, source.symbols), *map(self.value, source.inputs))
             call = self.graph.call_function(launcher(source, strict=self.strict), args)
             for position, node in enumerate(outputs):
                 self.values[node] = self.graph.call_function(operator.getitem, (call, position))
-
-    def _is_read_outside(self, node: Node, partition: Partition) -> bool:
-        translated = self.division.translations
-        return any(
-            self._is_read_outside(user, partition)
-            if user in translated and is_view(user)
-            else user not in partition and (user not in translated or node in self.division.reads(user))
-            for user in node.users
-        )

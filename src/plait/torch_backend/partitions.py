@@ -37,19 +37,11 @@ def layout_source(tensor: torch.Tensor) -> tuple[list[Any], list[Any]]:
     return [size(extent) for extent in tensor.shape], [size(stride) for stride in tensor.stride()]
 
 
-def _example(value: Any) -> int:
-    hint = value if isinstance(value, int) else value.node.hint
-    if hint is None:
-        raise Unsupported("the size of its result depends on data")
-    return int(hint)
-
-
-def _require_own_memory(tensor: torch.Tensor) -> None:
-    """Some results keep the whole storage of a view that was their operand, for `as_strided` to read."""
-    count = math.prod(map(_example, tensor.shape))
-    stored = _example(tensor.untyped_storage().nbytes())
-    if stored != count * tensor.element_size() or _example(tensor.storage_offset()):
-        raise Unsupported("its result does not fill its storage")
+def _fills_storage(tensor: torch.Tensor) -> bool:
+    """Judged by the sizes that were traced. A functional write to a view keeps that view's whole storage."""
+    numbers = (tensor.untyped_storage().nbytes(), tensor.storage_offset(), *tensor.shape)
+    stored, offset, *extents = (each.node.hint if isinstance(each, torch.SymInt) else each for each in numbers)
+    return None not in extents and stored == math.prod(extents) * tensor.element_size() and offset == 0
 
 
 def _origins(graph: Graph) -> dict[str, Origin]:
@@ -77,6 +69,7 @@ class Division:
                     self.translations[node] = self._checked(node, translator.translate(node))
                 except Unsupported as refusal:
                     self.refusals[node] = str(refusal)
+        self._leave_shared_storage()
 
     def _checked(self, node: Node, translation: Translation) -> Translation:
         results = [each for each in tree_leaves(node.meta["val"]) if each is not None]
@@ -90,9 +83,27 @@ class Division:
         mentioned = NAME.findall(str([shapes, [*map(size, numbers)], [*map(layout_source, results)]]))
         if not {*mentioned, *translation.free_names} <= {*self.origins, *arguments, ""}:
             raise Unsupported("it depends on a size that is not among the graph's inputs")
-        for result in () if is_view(node) else results:
-            _require_own_memory(result)
         return translation
+
+    def _leave_shared_storage(self) -> None:
+        """A kernel stores only a result's elements, while PyTorch's `as_strided` may read the storage around them."""
+        for node in reversed(list(self.translations)):
+            value = node.meta["val"]
+            if not isinstance(value, torch.Tensor) or self.translations[node] is None or is_view(node):
+                continue
+            if not _fills_storage(value) and not all(user in self.translations for user in self.users(node)):
+                del self.translations[node]
+                self.refusals[node] = "PyTorch may read the storage around its result"
+
+    def users(self, node: Node) -> Iterator[Node]:
+        """Those that read the node's elements, directly or through translated views."""
+        for user in node.users:
+            if user not in self.translations:
+                yield user
+            elif is_view(user):
+                yield from self.users(user)
+            elif node in self.reads(user):
+                yield user
 
     def reads(self, node: Node) -> list[Node]:
         """The tensors whose elements a translated node reads. `ones_like` reads none."""

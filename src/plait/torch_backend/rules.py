@@ -26,5 +26,8 @@ def rule(names: str) -> Callable[[_Rule], _Rule]:
 
 
 def rule_for(operation: Any) -> Rule | None:
+    """No rule writes to an argument or draws random numbers, and so no decomposition that does is ever used."""
+    if operation._schema.is_mutable:
+        return None
     name = operation._schema.name
     return _RULES.get(f"{name}.{operation._overloadname}") or _RULES.get(name)

@@ -88,8 +88,6 @@ def _require_translatable(operation: OpOverload) -> None:
     wanted = torch.Tag.pointwise in operation.tags or operation._schema.name in DECOMPOSED
     if not rule_for(operation) and not (wanted and operation in decomposition_table):
         raise Unsupported(f"plait has no rule for {operation}")
-    if operation._schema.is_mutable or torch.Tag.nondeterministic_seeded in operation.tags:
-        raise Unsupported("it writes to an argument or draws random numbers")
 
 
 def _in_schema_order(operation: OpOverload, args: Any, options: Any) -> tuple[list[Any], dict[str, Any]]:
