@@ -80,7 +80,9 @@ def _operate(frame: Frame, python_operator: Any, *operands: Value) -> Value:
 def _equal_sequences(frame: Frame, first: Any, second: Any) -> Expr:
     if isinstance(first, list) != isinstance(second, list) or len(first) != len(second):
         return FALSE
-    if not all(is_static(item) or (isinstance(item, Scalar) and item.dtype.kind != "f") for item in (*first, *second)):
+    if not all(
+        is_static(item) or (isinstance(item, Scalar) and item.dtype.kind not in "fc") for item in (*first, *second)
+    ):
         raise Refusal("these sequences are compared in Python", array_work=False)
     return functools.reduce(
         operator.and_, (truth(frame, operate(frame, operator.eq, *pair)) for pair in zip(first, second)), TRUE
@@ -89,8 +91,6 @@ def _equal_sequences(frame: Frame, first: Any, second: Any) -> Expr:
 
 @evaluate.register
 def _constant(node: ast.Constant, frame: Frame) -> Value:
-    if isinstance(node.value, complex):
-        raise Refusal("complex numbers are not supported")
     return node.value
 
 

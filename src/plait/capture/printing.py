@@ -16,6 +16,7 @@ from plait.graph.errors import Refusal
 from plait.graph.values import Array, Scalar, Value, is_static
 from plait.ir import statement as ir
 from plait.ir.expression import DType, Expr, constant
+from plait.library.complex_numbers import imag, real
 
 _LARGEST_ARRAY = 64
 Maker = Callable[[Sequence[Any]], Any]
@@ -29,6 +30,12 @@ class Printing:
     run: Maker
 
 
+def _joined(first: Any, second: Any) -> Any:
+    whole = np.array(first, np.result_type(first, 1j))
+    whole.imag = second
+    return whole if type(first) is np.ndarray else whole.item() if type(first) is float else whole[()]
+
+
 def print_values(frame: Frame, *values: Value, **options: Value) -> None:
     graph, operands = frame.graph, list[Expr]()
     if frame.flow.certain_since < 0 or not options.keys() <= {"sep", "end", "flush"}:
@@ -36,6 +43,9 @@ def print_values(frame: Frame, *values: Value, **options: Value) -> None:
 
     def maker(value: Value) -> Maker:
         start = len(operands)
+        if isinstance(value, Scalar | Array) and value.dtype.kind == "c":  # each number is handed over in one word
+            halves = [maker(part(graph, value)) for part in (real, imag)]
+            return lambda numbers: _joined(*(half(numbers) for half in halves))
         if isinstance(value, Scalar):
             operands.append(value.expression)
             return lambda numbers: numbers[start].item() if value.python else numbers[start]

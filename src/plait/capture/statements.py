@@ -110,7 +110,7 @@ def _augmented(statement: ast.AugAssign, frame: Frame) -> None:
             holder = expressions.evaluate(owner, frame)
             old = expressions.get_attribute(frame, holder, name)
             new = updated(old)
-            if isinstance(holder, Composite):
+            if isinstance(holder, Array | Composite):
                 protocols.set_attribute(frame.graph, holder, name, new)
             elif new is not old or not containers.is_plain_store(holder, name):
                 raise Refusal("attributes are assigned in Python", array_work=False)
