@@ -29,7 +29,9 @@ def _load(captured: Captured, program: ir.Program, statistics: Statistics) -> Ca
     for path, item in captured.inputs.native.items():
         if isinstance(item, Variable):
             inputs.append(
-                runtime.Slot("python" if type(captured.inputs.objects[path]) in (int, float) else "numpy", item.dtype)
+                runtime.Slot(
+                    "python" if type(captured.inputs.objects[path]) in (int, float, complex) else "numpy", item.dtype
+                )
             )
         else:
             inputs.append(runtime.Slot("array", item.buffer.dtype, len(item.shape)))
