@@ -138,9 +138,8 @@ def test_long_float32_sums_are_as_good_as_pairwise_ones():
     assert plait.jit(lambda x: x.sum(), strict=True)(x) == pytest.approx(x.sum(dtype=np.float64), rel=2e-6)
 
 
-def test_large_products_go_to_blas_in_the_same_variant():
-    compiled = check(lambda a, b: a @ b + 1, grid(20, 30), grid(30, 18))
-    assert check(compiled, grid(20, 300), grid(300, 180)).cache_info().compiles == 1
+def test_a_small_index_matrix_is_flattened_in_registers():
+    check(lambda x, i: x[i], grid(5, 5), np.array([[0, 1], [2, 3]]))
 
 
 @pytest.mark.parametrize("part", ["indices", "indptr"])

@@ -13,13 +13,13 @@ from plait.fusion.references import copy_small_references, swap_instead_of_copyi
 from plait.fusion.sharing import share_common_definitions
 from plait.fusion.updates import combine_updates
 from plait.fusion.versions import version_writes
-from plait.ir.buffer import Buffer
 from plait.ir.statement import Program
 from plait.runtime import Target
 from plait.schedule.blas import offer_to_blas
+from plait.schedule.blocks import block_contractions
 from plait.schedule.dependence import find_independent_loops
-from plait.schedule.domains import pack_operands, split_axes
-from plait.schedule.loops import merge_contiguous_loops, tile_contractions, tile_transposes
+from plait.schedule.domains import split_axes
+from plait.schedule.loops import merge_contiguous_loops, tile_transposes
 from plait.schedule.nesting import build_loop_nests
 from plait.schedule.recurrences import carry_in_registers
 from plait.schedule.scalarize import scalarize
@@ -28,19 +28,22 @@ from plait.schedule.threads import divide_among_threads
 from plait.schedule.vectors import choose_vectors
 
 
+def fuse(program: Program) -> Program:
+    """The passes on the graph, which suit every device."""
+    program = remove_dead_code(version_writes(program))
+    program = inline_definitions(share_common_definitions(copy_small_references(program)))
+    program = swap_instead_of_copying_back(combine_updates(remove_dead_code(program)))
+    # Only after inlining can a store be seen to use a compaction just for its positions.
+    program = split_axes(remove_dead_code(mask_instead_of_compacting(program)))
+    return remove_dead_code(inline_definitions(program))
+
+
 def stages(program: Program, target: Target) -> Iterator[tuple[str, Program]]:
     """The program after each stage, by the name that `explain` shows it under."""
     program = split_complex_numbers(program)
     yield "graph", program
 
-    program = remove_dead_code(version_writes(program))
-    program = inline_definitions(share_common_definitions(copy_small_references(program)))
-    program = swap_instead_of_copying_back(combine_updates(remove_dead_code(program)))
-    # Only after inlining can a store be seen to use a compaction just for its positions, or to be a contraction.
-    program = split_axes(remove_dead_code(mask_instead_of_compacting(program)))
-    packed: set[Buffer] = set()
-    program = pack_operands(offer_to_blas(program), packed)
-    program = lower_compactions(remove_dead_code(inline_definitions(program, packed)))
+    program = lower_compactions(offer_to_blas(fuse(program)))
     yield "fused", program
 
     program = carry_in_registers(find_independent_loops(program))
@@ -48,6 +51,6 @@ def stages(program: Program, target: Target) -> Iterator[tuple[str, Program]]:
     yield "loops", program
 
     # Threads come after scalarization, so that small sums are registers, and before vectors, which go inside chunks.
-    program = divide_among_threads(scalarize(tile_contractions(program)))
+    program = divide_among_threads(scalarize(block_contractions(program, target)))
     program = sum_in_blocks(prefetch_gathered_rows(prefetch_next_rows(choose_vectors(program, target.vector_bytes))))
     yield "scheduled", free_after_last_use(program)

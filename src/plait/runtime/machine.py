@@ -12,6 +12,7 @@ from typing import Any
 
 # Plans arrive vectorised and hoisted, so they need tidying only. Each name is one of llvmlite's `add_<name>_pass`.
 PASSES = ("always_inliner", "sroa", "instruction_combine", "simplify_cfg")
+LEVEL = 1  # the next adds a second scheduler, which takes an eighth longer and gains nothing out of order
 
 # Held around every use of LLVM, and across `fork`, so that a child never inherits a compiler that is in use.
 LLVM_LOCK = threading.RLock()
@@ -85,7 +86,7 @@ def target_for_cpu(cpu: str) -> Target:
 
 
 def compile_object(
-    llvm_text: str, target: Target | None = None, *, passes: Sequence[str] | None = None, level: int = 2
+    llvm_text: str, target: Target | None = None, *, passes: Sequence[str] | None = None, level: int = LEVEL
 ) -> bytes:
     """Object code for `llvm_text`. Floating-point operations round as written unless their own flags say otherwise."""
     with _prepared(llvm_text, target or host_target(), PASSES if passes is None else passes, level) as (
@@ -97,7 +98,7 @@ def compile_object(
 
 def assembly(llvm_text: str, target: Target | None = None) -> str:
     """What `compile_object` would produce, as text."""
-    with _prepared(llvm_text, target or host_target(), PASSES, 2) as (machine, module):
+    with _prepared(llvm_text, target or host_target(), PASSES, LEVEL) as (machine, module):
         return str(machine.emit_assembly(module))
 
 

@@ -1,4 +1,4 @@
-"""Hands to NumPy's BLAS the matrix products that it does better. Sizes decide at run time."""
+"""Hands a large `x.T @ x` to NumPy's BLAS, which computes only one triangle. Sizes decide at run time."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ from plait.fusion.costs import is_small
 from plait.ir import statement as ir
 from plait.ir.bounds import slope
 from plait.ir.combiner import ADD
-from plait.ir.expression import FLOAT32, FLOAT64, TRUE, ZERO, Expr, Variable
+from plait.ir.expression import FLOAT32, FLOAT64, TRUE, ZERO, Expr, Variable, product
 from plait.ir.rewrite import substitute
 from plait.schedule.domains import map_stores
 
-_CACHED_ELEMENTS = 128 * 128
+_LARGE_TERMS = 1 << 20
 
 
 def offer_to_blas(program: ir.Program) -> ir.Program:
@@ -29,9 +29,10 @@ def _with_choice(store: ir.Store) -> ir.If | None:
     row, column, inner = store.axes
     matrices = zip((*value.args, store.buffers[0].load(row, column)), ((row, inner), (inner, column), (row, column)))
     windows = tuple(_window(load, axes, extents) for load, axes in matrices)
-    if None in windows:
+    left, right, _ = windows
+    if left is None or right != left._replace(shape=left.shape[::-1], strides=left.strides[::-1]):
         return None
-    large = extents[inner] * extents[column] > _CACHED_ELEMENTS
+    large = product(store.extents) > _LARGE_TERMS
     return ir.If(large, [ir.MatrixProduct(windows, lines=store.lines)], [store], lines=store.lines)
 
 

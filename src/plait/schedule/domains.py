@@ -1,4 +1,4 @@
-"""Shapes the iteration space of each store: splits axes that reshapes merged, orders them, and packs operands."""
+"""Shapes the iteration space of each store: splits axes that reshapes merged, and orders them."""
 
 from __future__ import annotations
 
@@ -9,9 +9,8 @@ from plait.fusion.costs import is_small
 from plait.ir import index
 from plait.ir import statement as ir
 from plait.ir.bounds import slope
-from plait.ir.buffer import Buffer
 from plait.ir.estimate import memory_order, paces
-from plait.ir.expression import FALSE, INT64, ONE, TRUE, ZERO, Expr, Variable, branch, constant, walk
+from plait.ir.expression import FALSE, INT64, ONE, ZERO, Expr, Variable, branch, walk
 from plait.ir.rewrite import Substitution
 
 
@@ -111,38 +110,6 @@ def vector_axis(store: ir.Store) -> Variable | None:
     return None if any(paces(load.value, load.args, [axis]) != [1] for load in spanning) else axis
 
 
-def pack_operands(program: ir.Program, packed: set[Buffer]) -> ir.Program:
-    """Copies each reused operand of a contraction that is strided along its vector axis, and notes it in `packed`."""
-
-    def pack(store: ir.Store) -> ir.Body:
-        axis, before = vector_axis(store), []
-        extents = dict(zip(store.axes, store.extents))
-        guarded = any(node.op == "branch" for node in walk(store.values))
-        for load in ir.loads(store) if axis is not None and not guarded and store.where is TRUE else ():
-            assert axis is not None
-            own = [each for each in store.axes if each in load.variables and each is not axis] + [axis]
-            unit = slope(load.value.offset(load.args), axis) is constant(load.dtype.itemsize)
-            if (
-                axis not in load.variables
-                or unit
-                or len(load.buffers) > 1
-                or any(extents[each].buffers for each in own)
-            ):
-                continue
-            copy = Buffer(f"{load.value.name}_packed", load.dtype, [extents[each] for each in own])
-            fill = ir.Store((copy,), tuple(own), (load,), None, tuple(own), copy.shape, defines=True, lines=store.lines)
-            before += [ir.Declare(copy), fill]
-            packed.add(copy)
-
-            def redirect(*at: Expr, load: Expr = load, new: Expr = copy.load(*own)) -> Expr:  # noqa: B008
-                return new if at == load.args else load.value.load(*at)
-
-            store = store.map_expressions(Substitution(loads={load.value: redirect}))
-        return [*before, store]
-
-    return map_stores(program, pack)
-
-
 def loop_order(store: ir.Store) -> list[Variable]:
     """The axes from outermost to innermost: memory order, with those that unroll last."""
     long = _long_axes(store)
@@ -156,6 +123,11 @@ def loop_order(store: ir.Store) -> list[Variable]:
         if not spanning or vector_axis(store) is not None:
             pace = dict(zip(long, target))
             long.sort(key=lambda axis: (axis not in kept, -pace[axis]))
+            if (across := vector_axis(store)) is not None:  # the rows of a tile must share what is loaded across
+                shared = set().union(*(load.variables for load in ir.loads(store) if across in load.variables))
+                for row in [axis for axis in long if axis in kept and axis not in shared][-1:]:
+                    long.remove(row)
+                    long.insert(long.index(across), row)
         else:
             long = [
                 long[number]

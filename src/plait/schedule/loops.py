@@ -1,4 +1,4 @@
-"""Rewrites of whole loops: merging contiguous ones, and interleaving trips so that they share loads."""
+"""Rewrites of whole loops: merging contiguous ones, tiling transposes, and spelling out runs of trips."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ from plait.ir.expression import INT64, ZERO, Expr, Variable, apply
 from plait.ir.rewrite import Copier, Substitution, map_body
 
 _TILE = 64
-_ROWS_PER_TILE = 4  # with two vectors across, eight sums are open: enough to hide the latency of two FMA units
 
 
 def map_loops(program: ir.Program, change: Callable[[ir.For], ir.Body]) -> ir.Program:
@@ -55,7 +54,20 @@ def own_indices(loop: ir.For, places: list[tuple[Expr, ...]]) -> set[tuple[int, 
         moves = step is not None and step.is_constant and step.value != 0
         return moves and not position.buffers and position.variables & varying == {loop.variable}
 
-    return {(k, at) for k, at in enumerate(places[0]) if is_own(at) and all(other[k] is at for other in places)}
+    def is_in_own_piece(position: Expr) -> bool:
+        ranges = [
+            each for each in ir.every_statement(loop.body) if isinstance(each, ir.For) and each.variable is position
+        ]
+        size = slope(ranges[0].start, loop.variable) if ranges else None
+        if size is None or size is ZERO or size.buffers or not varying.isdisjoint(size.variables):
+            return False
+        start = loop.variable * size
+        return all(
+            each.start is start and each.stop.op == "minimum" and each.stop.args[0] is start + size for each in ranges
+        )
+
+    common = ((k, at) for k, at in enumerate(places[0]) if all(other[k] is at for other in places))
+    return {(k, at) for k, at in common if is_own(at) or is_in_own_piece(at)}
 
 
 def has_loop(body: ir.Body) -> bool:
@@ -133,43 +145,12 @@ def _in_tiles(loop: ir.For) -> ir.For | None:
     return replace(loop, body=[across], variable=tiles[0], stop=index.divide(loop.stop + _TILE - 1, _TILE)[0])
 
 
-def tile_contractions(program: ir.Program) -> ir.Program:
-    """Runs several rows of a contraction at once, so that each vector loaded from the other operand serves them all."""
-    return map_loops(program, lambda loop: [_tiled(loop) if _is_row_loop(loop) else loop])
-
-
-def _is_row_loop(loop: ir.For) -> bool:
-    vector_loops = [each for each in loop.body if isinstance(each, ir.For) and each.across]
-    inner = [each for each in ir.every_statement(loop.body) if isinstance(each, ir.For)]
-    if not (loop.generated and loop.independent and vector_loops) or any(each.stop.buffers for each in inner):
-        return False
-    loads = [load for each in ir.every_statement(vector_loops) for load in ir.loads(each)]
-    own, variables = declared_in(loop.body), {each.variable for each in vector_loops}
-    return any(
-        loop.variable not in load.variables and variables & load.variables and load.value not in own for load in loads
-    )
-
-
-def _tiled(loop: ir.For) -> ir.For:
-    """Rows past the end repeat the last one and store nothing, so there is no second loop to compile."""
-    tiles = index.divide(loop.stop + _ROWS_PER_TILE - 1, _ROWS_PER_TILE)[0]
-    tile, own = index.axis(tiles, loop.variable.name), declared_in(loop.body)
-    rows = [tile * _ROWS_PER_TILE + number for number in range(_ROWS_PER_TILE)]
-    clamped = [Variable(loop.variable.name, INT64, ZERO, loop.variable.upper) for _ in rows]
-    copiers = [Copier({loop.variable: row}) for row in clamped]
-
-    def interleave(body: ir.Body) -> ir.Body:
-        result: ir.Body = []
-        for statement in body:
-            if isinstance(statement, ir.For):
-                result.append(replace(statement, body=interleave(statement.body)))
-                continue
-            for row, copier in zip(rows, copiers):
-                copy = copier.statement(statement)
-                if isinstance(copy, ir.Store) and statement.written()[0] not in own and row is not rows[0]:
-                    copy = replace(copy, where=index.less(row, loop.stop) & copy.where)
-                result.append(copy)
-        return result
-
-    names: list[ir.Statement] = [ir.Let(name, index.minimum(row, loop.stop - 1)) for name, row in zip(clamped, rows)]
-    return replace(loop, body=names + interleave(loop.body), variable=tile, stop=tiles)
+def in_runs(loop: ir.For, length: int) -> ir.Body:
+    """The loop with `length` trips spelled out in each, so that neighbouring loads can be one, and then the rest."""
+    count = apply("right_shift", apply("maximum", loop.stop - loop.start, 0), length.bit_length() - 1)
+    run = Variable(loop.variable.name, INT64, ZERO)
+    body = [
+        each for k in range(length) for each in Copier({loop.variable: loop.start + run * length + k}).body(loop.body)
+    ]
+    rest = replace(loop, start=loop.start + count * length, whole=loop.stop)
+    return [replace(loop, body=body, variable=run, start=ZERO, stop=count), rest] if length > 1 else [loop]

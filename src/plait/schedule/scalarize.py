@@ -24,7 +24,12 @@ def scalarize(program: ir.Program) -> ir.Program:
 def _unroll(body: ir.Body) -> ir.Body:
     result: ir.Body = []
     for statement in body:
-        if isinstance(statement, ir.For) and statement.generated and is_small(statement.stop):
+        if (
+            isinstance(statement, ir.For)
+            and statement.generated
+            and statement.whole is None
+            and is_small(statement.stop)
+        ):
             for trip in range(statement.stop.value):
                 result += _unroll(Copier({statement.variable: constant(trip)}).body(statement.body))
         elif isinstance(statement, ir.Store):
@@ -42,7 +47,7 @@ class _Registers:
     def __init__(self, body: ir.Body) -> None:
         statements = list(ir.every_statement(body))
         declared = [each.buffer for each in statements if isinstance(each, ir.Declare) and each.buffer.shape]
-        self.cells: dict[Buffer, dict[tuple[Expr, ...], Buffer]] = {
+        self.cells: dict[Buffer, dict[Expr, Buffer]] = {  # by offset, as merged loops run past the end of an axis
             buffer: {} for buffer in declared if buffer.size.is_constant and buffer.size.value <= _MOST_REGISTERS
         }
         for statement in statements if self.cells else ():
@@ -52,9 +57,9 @@ class _Registers:
             for buffer, indices in accesses:
                 if not all(at.is_constant for at in indices):
                     self.cells.pop(buffer, None)
-                elif buffer in self.cells and indices not in self.cells[buffer]:
+                elif buffer in self.cells and buffer.offset(indices) not in self.cells[buffer]:
                     name = "_".join([buffer.name, *(str(at.value) for at in indices)])
-                    self.cells[buffer][indices] = Buffer(name, buffer.dtype)
+                    self.cells[buffer][buffer.offset(indices)] = Buffer(name, buffer.dtype)
             for buffer in statement.handled():
                 self.cells.pop(buffer, None)
         for statement in statements:
@@ -62,8 +67,11 @@ class _Registers:
                 for buffer in statement.written():
                     self.cells.pop(buffer, None)
         self.change = Substitution(
-            loads={buffer: lambda *at, cells=cells: cells[at].load() for buffer, cells in self.cells.items()}
+            loads={buffer: lambda *at, buffer=buffer: self._cell(buffer, at).load() for buffer in self.cells}
         )
+
+    def _cell(self, buffer: Buffer, indices: tuple[Expr, ...]) -> Buffer:
+        return self.cells[buffer][buffer.offset(indices)]
 
     def body(self, body: ir.Body) -> ir.Body:
         result: ir.Body = []
@@ -72,7 +80,7 @@ class _Registers:
                 result += map(ir.Declare, self.cells[statement.buffer].values())
                 continue
             if isinstance(statement, ir.Store) and statement.buffers[0] in self.cells:
-                cells = tuple(self.cells[buffer][statement.indices] for buffer in statement.buffers)
+                cells = tuple(self._cell(buffer, statement.indices) for buffer in statement.buffers)
                 statement = replace(statement, buffers=cells, indices=())
             result.append(statement.map_expressions(self.change).map_blocks(self.body))
         return result if self.cells else body

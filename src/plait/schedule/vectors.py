@@ -27,7 +27,9 @@ def choose_vectors(program: ir.Program, vector_bytes: int) -> ir.Program:
     def visit(body: ir.Body) -> ir.Body:
         result: ir.Body = []
         for each in body:
-            if isinstance(each, ir.For) and _suits_vectors(each):
+            if isinstance(each, ir.For) and each.lanes > 1:
+                result.append(each)
+            elif isinstance(each, ir.For) and _suits_vectors(each):
                 result += _in_one_sweep(_widened(each, vector_bytes, aliases))
             else:
                 result.append(each.map_blocks(visit))
