@@ -14,6 +14,7 @@ import numpy as np
 from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal, as_the_program_would
 from plait.graph.values import (
+    PYTHON_DTYPES,
     Array,
     Composite,
     Items,
@@ -31,7 +32,9 @@ from plait.ir.bounds import fits_int64
 from plait.ir.expression import BOOL, COMPARISONS, INT64, ONE, ZERO, Expr, cast, product
 from plait.library import indexing, numbers
 from plait.library.arguments import as_integer, as_shape, describe
+from plait.library.complex_numbers import set_part
 from plait.library.contractions import matmul
+from plait.library.operations import is_known_ufunc
 from plait.library.reductions import reduce_ufunc, truth_of_array
 from plait.library.tables import (
     ATTRIBUTES,
@@ -43,7 +46,7 @@ from plait.library.tables import (
     function,
     method,
 )
-from plait.library.ufuncs import call_ufunc, is_known_ufunc, scalar_power
+from plait.library.ufuncs import call_operator, call_ufunc, narrow_integers
 from plait.markers import parallel
 
 OPERATORS: dict[Any, str] = {
@@ -54,6 +57,8 @@ OPERATORS: dict[Any, str] = {
     operator.gt: "greater", operator.ge: "greater_equal", operator.eq: "equal", operator.ne: "not_equal",
     operator.neg: "negative", operator.pos: "positive", operator.invert: "invert", abs: "absolute",
 }  # fmt: skip
+
+_OF_PYTHON_NUMBERS = ("real", "imag", "conjugate")
 
 method("reduce", np.ufunc)(reduce_ufunc)
 
@@ -71,6 +76,7 @@ def operate(python_operator: Any, graph: Graph, *operands: Value) -> Value:
             return _special(operand, "__operate__")(graph, python_operator, *operands)
     if name == "matmul":
         return matmul(graph, *operands)
+    operands = narrow_integers(name, operands)
     scalars = [scalar for scalar in map(as_scalar, operands) if scalar is not None]
     if any(operand is None for operand in operands) and name not in ("equal", "not_equal") and scalars:
         raise Invalid(TypeError(f"unsupported operand type for {name}: 'NoneType'"))
@@ -86,11 +92,7 @@ def operate(python_operator: Any, graph: Graph, *operands: Value) -> Value:
         and (result := _index_arithmetic(name, *(scalar.expression for scalar in scalars))) is not None
     ):
         return graph.scalar(result)
-    if name == "power" and getattr(operands[0], "dtype", None) == BOOL:
-        raise Refusal("a power of bools is not supported")  # its dtype depends on the exponent's value
-    if name == "power" and len(scalars) == 2:
-        return scalar_power(graph, *scalars)
-    return call_ufunc(graph, getattr(np, name), *operands)
+    return call_operator(graph, name, *operands)
 
 
 def _index_arithmetic(name: str, left: Expr, right: Expr) -> Expr | None:
@@ -115,8 +117,8 @@ def update(python_operator: Any, graph: Graph, target: Array | Composite, operan
         if not isinstance(operand, Array) or operand.rank < 2:
             raise Refusal("@= is supported with a matrix on the right")
         return matmul(graph, target, operand, target)
-    call_ufunc(graph, getattr(np, OPERATORS[python_operator]), target, operand, out=target)
-    return target
+    name = OPERATORS[python_operator]
+    return call_operator(graph, name, *narrow_integers(name, (target, operand)), out=target)
 
 
 def holds_arrays(value: Value) -> bool:
@@ -164,16 +166,6 @@ def errstate(graph: Graph, **modes: Value) -> Transparent:
     return Transparent()
 
 
-@method("item", Array, Scalar)
-def item(graph: Graph, a: Value) -> Value:
-    if isinstance(a, Array):
-        graph.check(index.equal(a.size, 1), ValueError("can only convert an array of size 1 to a Python scalar"))
-        a = graph.scalar(a.at(*[ZERO] * a.rank))
-    if a.dtype == BOOL:
-        return graph.number(a.expression)
-    return numbers.to_float(graph, a) if a.dtype.kind == "f" else numbers.to_integer("trunc", graph, a)
-
-
 def _at_compile_time(original: Any, graph: Graph, *args: Value) -> Value:
     """Questions about dtypes, asked of NumPy itself."""
     known = [arg.dtype if original is np.result_type and _is_typed(arg) else arg for arg in args]
@@ -194,7 +186,9 @@ for _original in (np.dtype, np.finfo, np.iinfo, np.result_type, np.promote_types
 def get_attribute(graph: Graph, value: Value, name: str) -> Value:
     if isinstance(value, np.dtype | np.finfo | np.iinfo) and is_static(found := getattr(value, name, NotImplemented)):
         return as_scalar(found) if isinstance(found, np.generic) else found
-    if not (isinstance(value, Scalar) and value.python):
+    if isinstance(value, np.generic) or (type(value) in PYTHON_DTYPES and name in _OF_PYTHON_NUMBERS):
+        value = as_scalar(value)
+    if not (isinstance(value, Scalar) and value.python) or name in _OF_PYTHON_NUMBERS:
         if (type(value), name) in ATTRIBUTES:
             return ATTRIBUTES[type(value), name](graph, value)
         if (type(value), name) in METHODS:
@@ -204,6 +198,9 @@ def get_attribute(graph: Graph, value: Value, name: str) -> Value:
 
 
 def set_attribute(graph: Graph, owner: Value, name: str, value: Value) -> None:
+    if isinstance(owner, Array):
+        indexing.set_item(graph, set_part(graph, owner, name), ..., value)
+        return
     if not isinstance(owner, Composite):
         raise Refusal("attributes are assigned in Python", array_work=False)
     _special(owner, "__setattr__")(graph, owner, name, value)
