@@ -14,7 +14,7 @@ from plait.ir import statement as ir
 from plait.ir.buffer import Buffer
 from plait.ir.combiner import Combiner
 from plait.ir.expression import FALSE, INT64, ONE, ZERO, Expr, Variable, apply, branch, constant, node
-from plait.ir.rewrite import Copier, Renaming
+from plait.ir.rewrite import Copier, Renaming, substitute
 from plait.ir.statement import THREAD_COUNT
 from plait.schedule.loops import declared_in, has_loop, only_inner_loop, own_indices
 
@@ -38,11 +38,16 @@ def divide_among_threads(program: ir.Program) -> ir.Program:
 def _visit(body: ir.Body) -> ir.Body:
     result: ir.Body = []
     for statement in body:
-        divided = _divide(statement) if isinstance(statement, ir.For) and statement.independent else None
+        divided = (
+            _divide(statement)
+            if isinstance(statement, ir.For) and statement.independent and statement.work is None
+            else None
+        )
         if divided and isinstance(statement, ir.For) and (few := _has_few_long_rows(statement)) is not FALSE:
             [copy] = Copier({}).body([statement])
             divided = [ir.If(few, [copy.map_blocks(_visit)], divided)]
-        result += divided or [statement.map_blocks(_visit)]
+        is_launch = isinstance(statement, ir.For) and statement.work is not None
+        result += divided or [statement if is_launch else statement.map_blocks(_visit)]
     return result
 
 
@@ -70,8 +75,9 @@ def _work(body: ir.Body, inner: frozenset[Variable]) -> Expr:
         trips = constant(_UNKNOWN_TRIPS if isinstance(statement, ir.For | ir.Loop) else 1)
         if isinstance(statement, ir.For) and not statement.stop.buffers and inner.isdisjoint(statement.stop.variables):
             trips = statement.stop
-        elif isinstance(statement, ir.For) and statement.whole is not None:
-            trips = constant(_ALIGNMENT)  # a tile
+        elif isinstance(statement, ir.For) and statement.stop.op == "minimum" and not statement.stop.buffers:
+            first = substitute(statement.stop - statement.start, dict.fromkeys(inner, ZERO))  # a tile: as the first one
+            trips = apply("maximum", first, 0)
         for block in statement.blocks():
             total = total + trips * _work(block, inner)
     return total
