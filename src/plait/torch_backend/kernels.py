@@ -26,6 +26,7 @@ from plait.torch_backend.sources import Source
 _log = logging.getLogger(__package__)
 _statistics = Statistics()
 _kernels: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
+_unsafe_view = torch.ops.aten._unsafe_view.default  # a reshape that autograd does not know for a view
 _GLOBALS = {"np": np, "erf": scipy.special.erf, "erfc": scipy.special.erfc}
 _GLOBALS |= {name: getattr(assertions, name) for name in ("sizes", "shaped", "provided")}
 
@@ -71,7 +72,7 @@ class _Exported:
 def launcher(source: Source, *, strict: bool) -> Callable[..., Sequence[torch.Tensor]]:
     """A function from the sizes and inputs of a partition to its outputs.
 
-    A partition has no side effects. So where the kernel cannot run or a check in it fails, PyTorch runs the original
+    A kernel writes nothing until its checks have passed. So where the kernel cannot run or a check in it fails, PyTorch runs the original
     operations, and any error is its own.
     """
     kernel: Kernel | None = _kernels.get(source.kernel) or _kernels.setdefault(source.kernel, Kernel(source.kernel))
@@ -81,12 +82,16 @@ def launcher(source: Source, *, strict: bool) -> Callable[..., Sequence[torch.Te
     def launch(*args: Any) -> Sequence[torch.Tensor]:
         nonlocal kernel
         sizes, inputs = args[:count], args[count:]
-        outputs = [
-            torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
-            for (shape, strides), dtype in zip(layouts(*sizes), dtypes)
-        ]
+        if source.overwritten is None:
+            outputs = [
+                torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+                for (shape, strides), dtype in zip(layouts(*sizes), dtypes)
+            ]
+            tensors = (*inputs, *outputs)
+        else:
+            outputs, tensors = [_unsafe_view(inputs[source.overwritten], layouts(*sizes)[0][0])], inputs
         try:
-            arrays = [np.from_dlpack(_Exported(tensor)) for tensor in (*inputs, *outputs)]
+            arrays = [np.from_dlpack(_Exported(tensor)) for tensor in tensors]
             if (compiled := kernel) and compiled.run(compiled.function, *sizes, *arrays) is None:
                 return outputs
         except CompileError as error:

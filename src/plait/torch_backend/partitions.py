@@ -15,13 +15,15 @@ from typing import Any
 import torch
 from torch._ops import OpOverload
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._pytree import tree_leaves
 
 from plait.torch_backend.terms import Unsupported, size
 from plait.torch_backend.translation import NAME, Translation, Translator, tensor_arguments
 
 _MOST_OPERATIONS = 100  # in a partition, as some passes take time that grows faster than the program
-_UNSAFE_VIEW = torch.ops.aten._unsafe_view.default  # a view, though its schema does not say so
+_RESHAPES = (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)  # the second hides that it is a view
+_FRESH = tuple(getattr(torch.ops.aten, name).default for name in ("mm", "addmm", "bmm", "convolution"))
 
 Partition = list[Node]
 Origin = tuple[Node, int | None]  # an integer input of the graph, or a tensor input and one of its axes
@@ -30,7 +32,7 @@ Origin = tuple[Node, int | None]  # an integer input of the graph, or a tensor i
 def is_view(node: Node) -> bool:
     if node.target is operator.getitem:
         return is_view(node.all_input_nodes[0])
-    return isinstance(node.target, OpOverload) and (node.target.is_view or node.target is _UNSAFE_VIEW)
+    return isinstance(node.target, OpOverload) and (node.target.is_view or node.target in _RESHAPES)
 
 
 def layout_source(tensor: torch.Tensor) -> tuple[list[Any], list[Any]]:
@@ -42,6 +44,23 @@ def _fills_storage(tensor: torch.Tensor) -> bool:
     numbers = (tensor.untyped_storage().nbytes(), tensor.storage_offset(), *tensor.shape)
     stored, offset, *extents = (each.node.hint if isinstance(each, torch.SymInt) else each for each in numbers)
     return None not in extents and stored == math.prod(extents) * tensor.element_size() and offset == 0
+
+
+def _is_reshaped(view: Node, base: Node) -> bool:
+    return view is base or (view.target in _RESHAPES and _is_reshaped(view.all_input_nodes[0], base))
+
+
+def _is_row_major(tensor: torch.Tensor) -> bool:
+    steps = [(tensor.stride(axis), math.prod(tensor.shape[axis + 1 :])) for axis in range(tensor.dim())]
+    return all(statically_known_true(stride == dense) for stride, dense in steps)
+
+
+def _same_memory_layout(first: torch.Tensor, second: torch.Tensor) -> bool:
+    if first.dtype != second.dtype or not (_fills_storage(first) and _fills_storage(second)):
+        return False
+    if layout_source(first) == layout_source(second):
+        return True
+    return statically_known_true(first.numel() == second.numel()) and all(map(_is_row_major, (first, second)))
 
 
 def _origins(graph: Graph) -> dict[str, Origin]:
@@ -116,6 +135,23 @@ class Division:
         while node in self.translations and is_view(node):
             node = node.all_input_nodes[0]
         return node
+
+    def spent_input(self, partition: Partition, output: Node) -> Node | None:
+        """A temporary that an elementwise partition can overwrite with its only output.
+
+        An activation between two products then needs no fresh pages, which cost more than its arithmetic.
+        """
+        if not all(torch.Tag.pointwise in getattr(node.target, "tags", ()) for node in partition):
+            return None
+        read = [each for node in partition for each in self.reads(node)]
+        for base in dict.fromkeys(map(self.base, read)):
+            is_fresh = base.target in _FRESH or self.translations.get(base) is not None
+            if base in partition or not is_fresh or any(user not in partition for user in self.users(base)):
+                continue
+            in_order = all(_is_reshaped(each, base) for each in read if self.base(each) is base)
+            if in_order and _same_memory_layout(base.meta["val"], output.meta["val"]):
+                return base
+        return None
 
     def steps(self) -> Iterator[Node | Partition]:
         """Partitions and the other nodes, in an order in which they can run. Translated views are left out."""

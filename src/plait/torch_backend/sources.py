@@ -26,6 +26,7 @@ class Source:
     inputs: list[Node]
     outputs: list[Node]
     operations: set[Node]  # the partition, and the views that it reads through
+    overwritten: int | None  # the input that becomes the only output, which the kernel then does not take
 
 
 def write_source(division: Division, partition: Partition, outputs: list[Node]) -> Source:
@@ -53,8 +54,11 @@ def write_source(division: Division, partition: Partition, outputs: list[Node]) 
 
     for node in partition:
         names_of(node)
-    targets = [f"out{number}" for number in range(len(outputs))]
+    spent = None if outputs[1:] else division.spent_input(partition, outputs[0])
+    targets = [] if spent else [f"out{number}" for number in range(len(outputs))]
     stores = [f"{target}[...] = {names_of(node)[0]}" for target, node in zip(targets, outputs)]
+    if spent:
+        stores = [f"{inputs[spent]}[...] = {names_of(outputs[0])[0]}.reshape({inputs[spent]}.shape)"]
     arrays = dict(zip([*inputs.values(), *targets], [*inputs, *outputs]))
     shapes = [f"shaped({name}, {listed(map(size, node.meta['val'].shape))})" for name, node in arrays.items()]
     body = [*shapes, *_used(assignments, stores), *stores]
@@ -67,7 +71,9 @@ def write_source(division: Division, partition: Partition, outputs: list[Node]) 
         NAME.sub(lambda match: sizes[symbols.index(match[1])], text)
         for text in ("\n    ".join(header + body) + "\n", f"lambda {', '.join(sizes)}: {layouts}")
     )
-    return Source(kernel, layouts, symbols, list(inputs), outputs, set(results))
+    return Source(
+        kernel, layouts, symbols, list(inputs), outputs, set(results), list(inputs).index(spent) if spent else None
+    )
 
 
 def _used(assignments: dict[str, str], stores: list[str]) -> list[str]:

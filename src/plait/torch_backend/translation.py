@@ -32,10 +32,10 @@ _DECOMPOSED = """
     _native_batch_norm_legit_no_training native_batch_norm_backward native_dropout_backward
     _softmax _safe_softmax _log_softmax _softmax_backward_data _log_softmax_backward_data logsumexp
     linalg_vector_norm std std_mean nansum aminmax count_nonzero
-    nll_loss_forward mse_loss mse_loss_backward smooth_l1_loss smooth_l1_loss_backward huber_loss huber_loss_backward
+    nll_loss_forward mse_loss mse_loss_backward smooth_l1_loss huber_loss
     binary_cross_entropy_with_logits
     gelu gelu_backward silu_backward glu glu_backward elu_backward leaky_relu_backward hardtanh_backward hardswish
-    hardswish_backward hardsigmoid_backward softplus_backward mish_backward _prelu_kernel
+    hardsigmoid_backward softplus_backward mish_backward _prelu_kernel
     masked_fill rsub stack tril triu roll select_backward slice_backward
 """
 DECOMPOSED = {f"aten::{name}" for name in _DECOMPOSED.split()}
