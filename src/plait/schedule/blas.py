@@ -18,6 +18,17 @@ def offer_to_blas(program: ir.Program) -> ir.Program:
 
 
 def _with_choice(store: ir.Store) -> ir.If | None:
+    if (windows := matrix_windows(store)) is None:
+        return None
+    left, right, _ = windows
+    if right != left._replace(shape=left.shape[::-1], strides=left.strides[::-1]):
+        return None
+    large = product(store.extents) > _LARGE_TERMS
+    return ir.If(large, [ir.MatrixProduct(windows, lines=store.lines)], [store], lines=store.lines)
+
+
+def matrix_windows(store: ir.Store) -> tuple[ir.Window, ...] | None:
+    """The left side, the right side and the result, if the store is a plain product of two strided matrices."""
     value, extents = store.values[0], dict(zip(store.axes, store.extents))
     is_sum = store.defines and store.combiner == ADD and store.where is TRUE
     if not (is_sum and value.op == "multiply" and value.dtype in (FLOAT32, FLOAT64)):
@@ -28,12 +39,8 @@ def _with_choice(store: ir.Store) -> ir.If | None:
         return None
     row, column, inner = store.axes
     matrices = zip((*value.args, store.buffers[0].load(row, column)), ((row, inner), (inner, column), (row, column)))
-    windows = tuple(_window(load, axes, extents) for load, axes in matrices)
-    left, right, _ = windows
-    if left is None or right != left._replace(shape=left.shape[::-1], strides=left.strides[::-1]):
-        return None
-    large = product(store.extents) > _LARGE_TERMS
-    return ir.If(large, [ir.MatrixProduct(windows, lines=store.lines)], [store], lines=store.lines)
+    windows = tuple(window for load, axes in matrices if (window := _window(load, axes, extents)))
+    return windows if len(windows) == 3 else None
 
 
 def _window(load: Expr, axes: tuple[Variable, Variable], extents: dict[Variable, Expr]) -> ir.Window | None:
