@@ -211,6 +211,8 @@ def get_item(graph: Graph, value: Value, key: Value) -> Value:
         return _special(value, "__getitem__")(graph, value, key)
     if isinstance(value, Array):
         return indexing.get_item(graph, value, key)
+    if (subscript := METHODS.get((getattr(value, "type", object), "__getitem__"))) is not None:  # such as np.mgrid
+        return subscript(graph, value, key)
     raise Refusal(f"subscripts of {describe(value)} are not supported", array_work=holds_arrays(value))
 
 
@@ -231,7 +233,9 @@ def definition_for(original: object) -> Definition | None:
         return lambda graph, *args, **options: invoke(graph, call_ufunc, (original, *args), options, original.__name__)
     for dotted, definition in FUNCTIONS_BY_NAME.items():
         module, _, name = dotted.rpartition(".")
-        if getattr(sys.modules.get(module), name, None) is original is not None:
+        parent, _, kind = module.rpartition(".")
+        owner = sys.modules.get(module) or getattr(sys.modules.get(parent), "__dict__", {}).get(kind)  # or a class
+        if getattr(owner, name, None) is original is not None:
             return definition
     return None
 
