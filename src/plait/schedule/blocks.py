@@ -36,7 +36,7 @@ def block_contractions(program: ir.Program, target: Target) -> ir.Program:
 def _sizes_first(body: ir.Body) -> ir.Body:
     """Names the sizes of pieces before the loops that do not change them, so that those loops can be joined."""
     *before, loop = body
-    if not (isinstance(loop, ir.For) and loop.generated):
+    if not (isinstance(loop, ir.For) and loop.generated and loop.work is None):
         return body
     varying, rest = {loop.variable}, ir.Body()
     for each in loop.body:
@@ -86,7 +86,7 @@ def _sweep(columns: ir.Statement, rows: ir.For, row_buffers: set[object]) -> Swe
 
 
 def _in_blocks(loop: ir.For, target: Target) -> ir.Body | None:
-    if not (loop.generated and loop.independent and loop.start is ZERO) or loop.stop.buffers:
+    if not (loop.generated and loop.independent and loop.start is ZERO and loop.work is None) or loop.stop.buffers:
         return None
     declared = [each.buffer for each in loop.body if isinstance(each, ir.Declare)]
     sweeps = {each: found for each in loop.body if (found := _sweep(each, loop, set(declared)))}

@@ -28,8 +28,11 @@ def map_loops(program: ir.Program, change: Callable[[ir.For], ir.Body]) -> ir.Pr
 def only_inner_loop(loop: ir.For) -> ir.For | None:
     """The loop that is all of this one's body, if its extent is the same on every trip."""
     match loop.body:
-        case [ir.For() as inner] if (
-            inner.start is ZERO and not inner.stop.buffers and loop.variable not in inner.stop.variables
+        case [ir.For(work=None) as inner] if (
+            loop.work is None
+            and inner.start is ZERO
+            and not inner.stop.buffers
+            and loop.variable not in inner.stop.variables
         ):
             return inner
     return None

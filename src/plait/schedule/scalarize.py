@@ -27,7 +27,7 @@ def _unroll(body: ir.Body) -> ir.Body:
         if (
             isinstance(statement, ir.For)
             and statement.generated
-            and statement.whole is None
+            and statement.whole is statement.work is None
             and is_small(statement.stop)
         ):
             for trip in range(statement.stop.value):
