@@ -302,7 +302,8 @@ class Statements(Expressions):
         first = self.random.choice([*self.arrays, *self.scalars[1:]])
         peers = [name for name in [*self.arrays, *self.scalars[1:]] if self.arrays.get(name) == self.arrays.get(first)]
         second = self.random.choice(peers)
-        self.emit(f"{first}, {second} = {second}, {self.pick(first, first, f'({first} + {second}) % 7')}")
+        sums = [] if self.is_hot() else [f"({first} + {second}) % 7"]
+        self.emit(f"{first}, {second} = {second}, {self.pick(first, first, *sums)}")
 
     def jump(self):
         exits = ["break", "continue"] * 2 * bool(self.loops) + [f"return {self.scalar(0)}, {self.place('n')}"]

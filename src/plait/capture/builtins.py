@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import types
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from plait.capture import containers, expressions, printing
+from plait.capture import containers, expressions, mapped, printing
 from plait.capture.frame import Frame
 from plait.capture.objects import LocalDict, LocalList
 from plait.graph.errors import Invalid, Refusal
@@ -77,6 +78,7 @@ def _quantify(every: bool, frame: Frame, iterable: Value, /) -> Value:
 
 def _type(frame: Frame, value: Value, /) -> Any:
     if isinstance(value, Array):
+        mapped.require_plain(value)
         return np.ndarray
     for kind in (list, dict):
         if isinstance(value, kind):
@@ -87,9 +89,12 @@ def _type(frame: Frame, value: Value, /) -> Any:
 
 
 def _isinstance(frame: Frame, value: Value, kinds: Value, /) -> bool:
-    if not is_static(kinds):
+    if not (is_static(kinds) or isinstance(kinds, types.UnionType)):
         raise Refusal("this isinstance runs in Python", array_work=False)
-    return issubclass(_type(frame, value), kinds)
+    try:
+        return issubclass(_type(frame, value), kinds)
+    except TypeError:  # such as a protocol with attributes
+        raise Refusal("this isinstance runs in Python", array_work=False) from None
 
 
 def _divmod(frame: Frame, dividend: Value, divisor: Value, /) -> Value:

@@ -9,11 +9,11 @@ import sysconfig
 import types
 from typing import Any, NoReturn
 
-from plait.capture import builtins, containers, statements
+from plait.capture import attributes, builtins, containers, instances, mapped, statements
 from plait.capture.flow import Join, State
 from plait.capture.frame import Frame
 from plait.capture.inputs import is_named_tuple
-from plait.capture.objects import Bound, Closure, External, LocalDict, LocalList
+from plait.capture.objects import Bound, Closure, Either, External, LocalDict, LocalList
 from plait.graph.errors import Refusal, as_the_program_would
 from plait.graph.values import Method, Record, Value
 from plait.library import protocols
@@ -37,6 +37,10 @@ def is_users_function(function: object) -> bool:
     )
 
 
+def is_inlined(function: object) -> bool:
+    return is_users_function(function) or getattr(function, "__code__", None) in TRANSPARENT_WRAPPERS
+
+
 @functools.cache
 def _standard_library() -> str:
     return sysconfig.get_path("stdlib")
@@ -56,13 +60,33 @@ def call(frame: Frame, function: Value, args: tuple[Value, ...], options: dict[s
             for name in ("func", "args", "keywords")
         )
         return call(frame, inner, (*first, *args), {**containers.entries(frame, given), **options})
+    if isinstance(function, Either):
+        return frame.flow.dispatch(lambda target: call(frame, target, args, options), function)
+    if own := attributes.special_method(frame, function, "__call__"):
+        return call(frame, own, args, options)
+    if isinstance(function, type) and is_named_tuple(function) and _has_standard_constructor(function):
+        with as_the_program_would():
+            return _with_lifted_defaults(frame, function, args, options)
+    if instances.is_plain_class(function) and protocols.definition_for(function) is None:
+        return instances.construct(frame, function, args, options)
 
-    def on_plain_values(target: Value, *values: Value) -> Value:
-        if target is not function:
-            return call(frame, target, args, options)
-        return _call_known(frame, target, values[: len(args)], dict(zip(options, values[len(args) :])))
+    def on_plain_values(*values: Value) -> Value:
+        return _call_known(frame, function, values[: len(args)], dict(zip(options, values[len(args) :])))
 
-    return frame.flow.dispatch(on_plain_values, function, *args, *options.values())
+    return frame.flow.dispatch(on_plain_values, *args, *options.values())
+
+
+def _has_standard_constructor(kind: Any) -> bool:
+    return bool(kind.__new__.__globals__["__name__"].startswith("namedtuple_") and kind.__init__ is tuple.__init__)
+
+
+def _with_lifted_defaults(frame: Frame, kind: Any, args: tuple[Value, ...], options: dict[str, Value]) -> Value:
+    given = inspect.signature(kind.__new__).bind(kind, *args, **options).arguments
+    defaults, path = kind.__new__.__defaults__, attributes.class_path(kind, "__new__").attribute("__defaults__")
+    from_end = enumerate(kind._fields, -len(kind._fields))
+    return Record.of(
+        kind, [given[name] if name in given else frame.inputs.lift(defaults[k], path.item(k)) for k, name in from_end]
+    )
 
 
 def _call_known(frame: Frame, function: Value, args: tuple[Value, ...], options: dict[str, Value]) -> Value:
@@ -72,24 +96,29 @@ def _call_known(frame: Frame, function: Value, args: tuple[Value, ...], options:
     )
     if isinstance(original, type | types.BuiltinFunctionType) and original in builtins.BUILTINS:
         return protocols.invoke(frame, builtins.BUILTINS[original], args, options, name)
-    if (
-        isinstance(function, type)
-        and is_named_tuple(function)
-        and function.__new__.__module__.startswith("namedtuple_")
-    ):
-        with as_the_program_would():
-            return Record.of(function, function(*args, **options))
-    if isinstance(function, Method) and isinstance(function.receiver, list | dict | External):
+    if isinstance(function, Method) and isinstance(function.receiver, list | dict | External | Record):
         return protocols.invoke(frame.graph, function.function, (function.receiver, *args), options, name)
     definition = function.function if isinstance(function, Method) else protocols.definition_for(function)
     definition = protocols.override_for(original, args) or definition
     if definition is None:
         _refuse(original, name, args, options)
     args = containers.opened(frame, (function.receiver, *args) if isinstance(function, Method) else args)
-    options = {key: containers.opened(frame, value) for key, value in options.items()}
-    frame.graph.call = lambda callee, *values: call(frame, callee, values, {})
-    result = protocols.invoke(frame.graph, definition, args, options, name)
-    return LocalList(result) if type(result) is list else result
+    given = tuple(containers.opened(frame, value) for value in options.values())
+
+    def call_back(callee: Value, *values: Value) -> Value:
+        stored, result = frame.flow.stored, call(frame, callee, values, {})
+        if any(frame.flow.stored[name] is not value for name, value in stored.items()):
+            raise Refusal(f"a function that {name} calls changes an object")
+        return result
+
+    def invoke(positional: tuple[Value, ...], named: tuple[Value, ...]) -> Value:
+        frame.graph.call = call_back
+        result = protocols.invoke(frame.graph, definition, positional, dict(zip(options, named)), name)
+        if not mapped.gives_plain_arrays(original):
+            result = mapped.derived(result, (positional, named))
+        return LocalList(result) if type(result) is list else result
+
+    return frame.flow.dispatch_within(invoke, args, given)
 
 
 def _refuse(original: Any, name: str, args: tuple[Value, ...], options: dict[str, Value]) -> NoReturn:
@@ -151,15 +180,21 @@ def _inline(
         raise Refusal(f"calls are nested more than {DEEPEST_CALL} deep, or recursive", array_work=False)
     graph, location, label = caller.graph, caller.graph.location, caller.graph.label
 
+    last_names = [names]
+
     def run(end: Join) -> State:
         def on_return(value: Value) -> NoReturn:
+            last_names.append(frame.names)
             caller.flow.jump(end, {label: value})
 
         frame = Frame(
-            caller.flow, caller.inputs, function, Liveness(definition), names, on_return, parent, caller.depth + 1
+            caller.flow, caller.stores, function, Liveness(definition), names, on_return, parent, caller.depth + 1
         )
-        statements.execute_all(definition.body, frame)
-        return {label: None}
+        try:
+            statements.execute_all(definition.body, frame)
+            on_return(None)
+        finally:  # a closure that is returned sees the names of the path that returned it
+            frame.names = last_names[-1]
 
     try:
         return caller.flow.block(run)[label]

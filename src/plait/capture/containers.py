@@ -1,17 +1,15 @@
-"""Attributes, items and iteration of Python's own objects. What comes from outside is read through its path."""
+"""Items and iteration of Python's own objects. What comes from outside is read through its path."""
 
 from __future__ import annotations
 
-import inspect
+import functools
 import itertools
-import types
 from typing import Any
 
 from plait.capture.frame import Frame
-from plait.capture.objects import Bound, External, LocalDict, LocalList
-from plait.capture.paths import Path
+from plait.capture.objects import External, LocalList, Made
 from plait.graph.errors import Invalid, Refusal, as_the_program_would
-from plait.graph.values import Array, Items, Method, Range, Record, Scalar, Value, is_static, python_number
+from plait.graph.values import Array, Items, Range, Scalar, Value, is_static, python_number
 from plait.ir import index
 from plait.ir.expression import Expr, constant
 from plait.library import protocols, views
@@ -19,11 +17,6 @@ from plait.library.arguments import as_integer, describe
 
 MOST_UNROLLED = 64
 _FEW = 4
-_MISSING = object()
-
-
-class Property(Exception):
-    """The attribute is computed by a function, which the caller inlines."""
 
 
 def is_outer_sequence(value: Value) -> bool:
@@ -45,7 +38,13 @@ def entries(frame: Frame, value: Value) -> dict[Any, Value]:
     if not (isinstance(value, External) and value.type is dict and all(type(key) is str for key in value.object)):
         raise Refusal(f"{describe(value)} is used as a dict", array_work=False)
     frame.inputs.guard(value.path, "keys", tuple(value.object))
-    return {key: frame.inputs.lift(item, value.path.item(key)) for key, item in value.object.items()}
+    return {key: _outer_entry(frame, value, key) for key in value.object}
+
+
+def _outer_entry(frame: Frame, mapping: External, key: Any) -> Value:
+    if (variable := frame.stores.name_of(mapping, key)) in frame.flow.stored:
+        return frame.flow.stored[variable]
+    return frame.inputs.lift(mapping.object[key], mapping.path.item(key))
 
 
 def is_dict(value: Value) -> bool:
@@ -53,79 +52,41 @@ def is_dict(value: Value) -> bool:
 
 
 def check_mutable(frame: Frame, container: Value) -> None:
-    if not isinstance(container, LocalList | LocalDict) or container.serial < frame.flow.certain_since:
-        raise Refusal("a list or dict is changed in Python", array_work=False)
+    if not isinstance(container, Made) or container.is_fixed or container.serial < frame.flow.certain_since:
+        raise Refusal(f"{describe(container)} is changed in Python", array_work=False)
 
 
-def get_attribute(frame: Frame, value: Value, name: str) -> Value:
-    if isinstance(value, Record) and name in value.type._fields:
-        return value[value.type._fields.index(name)]
-    if isinstance(value, LocalList) and name in ("append", "extend"):
-        return Method(
-            lambda _, target, item: _grow(frame, target, [item] if name == "append" else unrolled(frame, item)), value
-        )
-    if is_dict(value) and name in ("keys", "values", "items", "get"):
-        return Method(lambda _, mapping, *args: _read_dict(frame, mapping, name, args), value)
-    if isinstance(value, type):
-        value = External(value, Path(None, "constant", value))
-    if not isinstance(value, External) or value.is_array:
-        return protocols.get_attribute(frame.graph, value, name)
-    is_module = value.type is types.ModuleType
-    found = getattr(value.object, name, _MISSING) if is_module else _plain_attribute(frame, value, name)
-    if found is _MISSING:
-        from_library = value.type.__module__.partition(".")[0] in ("numpy", "scipy")
-        raise Refusal(f"the attribute {name} of {describe(value)} is read in Python", array_work=from_library)
-    if is_module and type(found) is float and value.object.__name__ in ("math", "numpy"):  # pi, inf and the like
-        frame.inputs.guard(value.path.attribute(name), "is", found)
-        return found
-    return frame.inputs.lift(found, value.path.attribute(name))
-
-
-def _plain_attribute(frame: Frame, value: External, name: str) -> Any:
-    """The attribute, if reading it runs no code of the user's."""
-    target = value.object
-    if not isinstance(inspect.getattr_static(value.type, "__getattribute__"), types.WrapperDescriptorType):
-        return _MISSING
-    stored = inspect.getattr_static(target, name, _MISSING)
-    if type(stored) is property and not isinstance(target, type):
-        getter = Path(None, "constant", value.type).attribute(name).attribute("fget")
-        raise Property(Bound(frame.inputs.lift(stored.fget, getter), value))
-    harmless = (types.FunctionType, types.MemberDescriptorType, staticmethod, classmethod)
-    if stored is _MISSING or (hasattr(type(stored), "__get__") and not isinstance(stored, harmless)):
-        return _MISSING
-    return getattr(target, name, _MISSING)
-
-
-def is_plain_store(target: Value, name: str) -> bool:
-    """Whether assigning the attribute just stores it, so that storing what it already holds does nothing."""
-    if not isinstance(target, External) or not isinstance(target.type.__setattr__, types.WrapperDescriptorType):
-        return False
-    in_slot = isinstance(inspect.getattr_static(target.type, name, None), types.MemberDescriptorType)
-    return in_slot or (name in getattr(target.object, "__dict__", ()) and not hasattr(target.type, name))
-
-
-def _grow(frame: Frame, target: LocalList, items: list[Value]) -> None:
+def grow(frame: Frame, target: LocalList, item: Value, *, each: bool) -> None:
+    items = unrolled(frame, item) if each else [item]
     check_mutable(frame, target)
     target.extend(items)
 
 
-def _read_dict(frame: Frame, mapping: Value, name: str, args: tuple[Value, ...]) -> Value:
+def read_dict(frame: Frame, mapping: Value, name: str, args: tuple[Value, ...]) -> Value:
     items = entries(frame, mapping)
     if name == "get" and 1 <= len(args) <= 2 and is_static(args[0]):
         return items.get(*args)
     if args or name == "get":
         raise Refusal(f"this call of dict.{name} runs in Python", array_work=False)
-    return _listed(list(getattr(items, name)()))
+    keys = list(items)
+
+    def item(position: Expr) -> Value:  # a view shows the dict as it is by then
+        now, key = entries(frame, mapping), keys[position.value]
+        if list(now) != keys:
+            raise Refusal("a dict changes while it is iterated", array_work=False)
+        return {"keys": key, "values": now[key], "items": (key, now[key])}[name]
+
+    return Items(constant(len(keys)), item, unrolled=True)
 
 
 def get_item(frame: Frame, container: Value, key: Value) -> Value:
     graph = frame.graph
     if isinstance(container, External) and container.type in (list, tuple, dict):
         if container.type is dict and is_static(key) and key in container.object:
-            return frame.inputs.lift(container.object[key], container.path.item(key))
+            return _outer_entry(frame, container, key)
         container = entries(frame, container) if container.type is dict else container.type(unrolled(frame, container))
     if not isinstance(container, tuple | list | dict | str | range):
-        return protocols.get_item(graph, container, opened(frame, key))
+        return frame.flow.dispatch_within(functools.partial(protocols.get_item, graph, container), opened(frame, key))
     if isinstance(key, Scalar) and not isinstance(container, dict) and graph.facts.example(key.expression) is None:
         return _chosen_item(frame, container, as_integer(graph, key))
     if isinstance(key, slice):
@@ -156,8 +117,16 @@ def _chosen_item(frame: Frame, items: Any, position: Expr) -> Value:
 
 
 def set_item(frame: Frame, container: Value, key: Value, value: Value) -> None:
+    if isinstance(container, External) and container.type is dict and is_static(key) and not isinstance(key, slice):
+        if key not in container.object:
+            frame.inputs.guard(container.path, "lacks", key)
+            raise Refusal("a dict grows in Python", array_work=False)
+        frame.inputs.guard(container.path, "has", key)
+        frame.stores.assign(frame.flow, container, key, value)
+        return
     if not isinstance(container, list | dict):
-        protocols.set_item(frame.graph, container, opened(frame, key), opened(frame, value))
+        assign = functools.partial(protocols.set_item, frame.graph, container)
+        frame.flow.dispatch_within(assign, opened(frame, key), opened(frame, value))
         return
     check_mutable(frame, container)
     if not is_static(key) or isinstance(key, slice):
@@ -189,7 +158,7 @@ def items_of(frame: Frame, value: Value) -> Items:
     if is_outer_sequence(value):
         return _listed(frame.inputs.items(value.object, value.path))
     if is_dict(value):
-        return _listed(list(entries(frame, value)))
+        return items_of(frame, read_dict(frame, value, "keys", ()))
     if isinstance(value, LocalList):  # it may change during the loop
         count = len(value)
 

@@ -7,7 +7,7 @@ import functools
 import operator
 from typing import Any
 
-from plait.capture import calls, containers
+from plait.capture import attributes, calls, containers, instances
 from plait.capture.flow import State
 from plait.capture.frame import Frame
 from plait.capture.objects import Closure, Deferred, Either, External, LocalDict, LocalList
@@ -49,14 +49,15 @@ def operate(frame: Frame, python_operator: Any, *operands: Value) -> Value:
 
 
 def _operate(frame: Frame, python_operator: Any, *operands: Value) -> Value:
+    if (result := instances.users_operator(frame, python_operator, *operands)) is not attributes.MISSING:
+        return result
     if any(isinstance(operand, Array) for operand in operands):
-        operands = tuple(containers.opened(frame, operand) for operand in operands)
-    else:  # the items of a new list must stay the same objects
-        operands = tuple(
-            o.type(containers.unrolled(frame, o)) if containers.is_outer_sequence(o) else o for o in operands
-        )
+        on_arrays = functools.partial(protocols.operate, python_operator, frame.graph)
+        return frame.flow.dispatch_within(on_arrays, *(containers.opened(frame, operand) for operand in operands))
+    # The items of a new list must stay the same objects.
+    operands = tuple(o.type(containers.unrolled(frame, o)) if containers.is_outer_sequence(o) else o for o in operands)
     sequences = [isinstance(operand, tuple | list) for operand in operands]
-    if any(sequences) and not any(isinstance(operand, Array) for operand in operands):
+    if any(sequences):
         if python_operator in (operator.eq, operator.ne) and all(sequences):
             same = _equal_sequences(frame, *operands)
             return python_number(same if python_operator is operator.eq else ~same)
@@ -99,19 +100,18 @@ def _name(node: ast.Name, frame: Frame) -> Value:
     return frame.look_up(node.id)
 
 
-def get_attribute(frame: Frame, owner: Value, name: str) -> Value:
-    def read(value: Value) -> Value:
-        try:
-            return containers.get_attribute(frame, value, name)
-        except containers.Property as computed:
-            return calls.call(frame, computed.args[0], (), {})
-
-    return frame.flow.dispatch(read, owner)
+@evaluate.register
+def _named(node: ast.NamedExpr, frame: Frame) -> Value:
+    value = evaluate(node.value, frame)
+    if frame.flow.certain_since != frame.statement_since:
+        raise Refusal("a `:=` that may be skipped runs in Python", array_work=False)
+    frame.bind(node.target.id, value)
+    return value
 
 
 @evaluate.register
 def _attribute(node: ast.Attribute, frame: Frame) -> Value:
-    return get_attribute(frame, evaluate(node.value, frame), node.attr)
+    return attributes.get_attribute(frame, evaluate(node.value, frame), node.attr)
 
 
 def with_key(frame: Frame, operation: Any, container: Value, key: Value, *rest: Value) -> Value:
@@ -126,7 +126,10 @@ def with_key(frame: Frame, operation: Any, container: Value, key: Value, *rest: 
 
 @evaluate.register
 def _subscript(node: ast.Subscript, frame: Frame) -> Value:
-    return with_key(frame, containers.get_item, evaluate(node.value, frame), evaluate(node.slice, frame))
+    owner, key = evaluate(node.value, frame), evaluate(node.slice, frame)
+    if own := attributes.special_method(frame, owner, "__getitem__"):
+        return calls.call(frame, own, (key,), {})
+    return with_key(frame, containers.get_item, owner, key)
 
 
 @evaluate.register
@@ -177,7 +180,10 @@ def _conditional(node: ast.IfExp, frame: Frame) -> Value:
     return frame.flow.choose(test, lambda: evaluate(node.body, frame), lambda: evaluate(node.orelse, frame))
 
 
-def _is(first: Value, second: Value) -> bool:
+def _is(frame: Frame, first: Value, second: Value) -> bool:
+    if isinstance(first, External) and isinstance(second, External):
+        return frame.inputs.are_same(first, second)
+
     def is_singleton(value: Value) -> bool:
         return value is None or value is ... or isinstance(value, type | bool)
 
@@ -208,7 +214,7 @@ def _compare(node: ast.Compare, frame: Frame) -> Value:
         if type(link) in OPERATORS:
             result = operate(frame, OPERATORS[type(link)], left, right)
         else:
-            test = _is if isinstance(link, ast.Is | ast.IsNot) else functools.partial(_contains, frame)
+            test = functools.partial(_is if isinstance(link, ast.Is | ast.IsNot) else _contains, frame)
             holds = truth(frame, frame.flow.dispatch(test, left, right))
             result = python_number(holds if isinstance(link, ast.Is | ast.In) else ~holds)
         if position == len(node.ops) - 1:
@@ -326,7 +332,7 @@ def unpack(target: ast.expr, value: Value, frame: Frame, bind: Any) -> None:
         case ast.Subscript(owner, key):
             with_key(frame, containers.set_item, evaluate(owner, frame), evaluate(key, frame), value)
         case ast.Attribute(owner, name):
-            protocols.set_attribute(frame.graph, evaluate(owner, frame), name, value)
+            attributes.set_attribute(frame, evaluate(owner, frame), name, value)
 
 
 def close_over(definition: ast.FunctionDef, arguments: ast.arguments, frame: Frame) -> Closure:
@@ -369,9 +375,11 @@ def _call(node: ast.Call, frame: Frame) -> Value:
         return calls.call(frame, function, *_arguments(node, frame, function))
     owner, name = evaluate(node.func.value, frame), node.func.attr
     if not isinstance(owner, Either):
-        return calls.call(frame, get_attribute(frame, owner, name), *_arguments(node, frame, None))
+        return calls.call(frame, attributes.get_attribute(frame, owner, name), *_arguments(node, frame, None))
     args, options = _arguments(node, frame, None)
-    return frame.flow.dispatch(lambda one: calls.call(frame, get_attribute(frame, one, name), args, options), owner)
+    return frame.flow.dispatch(
+        lambda one: calls.call(frame, attributes.get_attribute(frame, one, name), args, options), owner
+    )
 
 
 def _arguments(node: ast.Call, frame: Frame, function: Value) -> tuple[tuple[Value, ...], dict[str, Value]]:

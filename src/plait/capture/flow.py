@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
-from plait.capture.merging import Moves, Place, alternatives, by_tag, held_as, home_for, number_dtype
+from plait.capture.merging import Home, Moves, Place, alternatives, by_tag, held_as, home_for, number_dtype
 from plait.capture.objects import Either
 from plait.graph.builder import Failure, Graph, WrongGuess
 from plait.graph.errors import Invalid, Refusal
-from plait.graph.values import Items, Scalar, Value, as_scalar
+from plait.graph.values import Items, Record, Scalar, Value, as_scalar
 from plait.ir import index
 from plait.ir import statement as ir
 from plait.ir.expression import ZERO, DType, Expr, Variable, cast, constant, select, serials
@@ -18,6 +19,7 @@ from plait.ir.rewrite import substitute
 
 State = dict[str, Value]
 _MOST_ROUNDS = 10
+_MOST_COMBINATIONS = 64
 
 
 class Terminated(Exception):
@@ -38,6 +40,7 @@ class Flow:
         self._joins: list[Join] = []
         self._scopes: list[int] = []
         self.loop_depth = 0
+        self.stored: State = {}  # what outside objects have been assigned; every path carries it beside its own state
         graph.certain_since = lambda: self.certain_since
 
     @property
@@ -45,12 +48,17 @@ class Flow:
         """Whether the code here runs once for each time that something was made: true for later serials."""
         return max([-1, *self._scopes, *(serial for join in self._joins for _, _, serial in join.arrivals)])
 
+    def _resume(self, state: State) -> State:
+        """Goes on from a state that a path has carried, and returns its own part."""
+        self.stored = {name: state[name] for name in self.stored}
+        return {name: value for name, value in state.items() if name not in self.stored}
+
     def fail(self, error: Exception) -> NoReturn:
         self.graph.emit(ir.Return((), self.graph.failure(error), fails=True))
         raise Terminated
 
     def jump(self, join: Join, state: State) -> NoReturn:
-        join.arrivals.append((self.graph.body, state, next(serials)))
+        join.arrivals.append((self.graph.body, state | self.stored, next(serials)))
         raise Terminated
 
     @contextmanager
@@ -73,10 +81,12 @@ class Flow:
             moves = Moves()
             if not all(home.accept(state[name], moves) for name, home in homes.items()):
                 raise Refusal("the types of a variable cannot be reconciled")
+            for home in homes.values():
+                home.bind_the_rest(moves)
             with graph.inside(body):
                 moves.emit(graph, scope)
         graph.emit(statement)
-        return {name: home.read() for name, home in homes.items()}
+        return self._resume(_read(homes))
 
     def block(self, run: Callable[[Join], State]) -> State:
         """Runs code that may jump to its own end, and returns the state there."""
@@ -98,7 +108,7 @@ class Flow:
             raise Terminated
         if len(paths) == 1 and paths[0][0] is body:
             self.graph.body += body
-            return paths[0][1]
+            return self._resume(paths[0][1])
         merged = self._merge(join.scope, paths, ir.Block(body, join.scope))
         for arrived, _ in paths:
             if arrived is not body:
@@ -115,12 +125,13 @@ class Flow:
         known = self.graph.facts.known(condition)
         if known is not None:
             return then() if known else otherwise()
-        scope, location = next(serials), self.graph.location
+        scope, location, stored = next(serials), self.graph.location, self.stored
         statement = ir.If(condition, [], [])
         paths: list[tuple[ir.Body, State]] = []
         for body, run in ((statement.then, then), (statement.otherwise, otherwise)):
             with self._path(body, scope):
-                paths.append((body, run()))
+                self.stored = stored
+                paths.append((body, run() | self.stored))
         self.graph.location = location
         if len(paths) == 2:
             chosen = (
@@ -128,7 +139,9 @@ class Flow:
             )
             if chosen is None:
                 return self._merge(scope, paths, statement)
-            return {name: value if value is paths[0][1][name] else self._named(value) for name, value in chosen.items()}
+            return self._resume(
+                {name: value if value is paths[0][1][name] else self._named(value) for name, value in chosen.items()}
+            )
         if not paths:
             self.graph.emit(statement)
             raise Terminated
@@ -137,7 +150,7 @@ class Flow:
             ir.If(~condition, statement.otherwise) if body is statement.then else ir.If(condition, statement.then)
         )
         self.graph.body += body
-        return state
+        return self._resume(state)
 
     def _named(self, value: Value) -> Value:
         """Keeps chains of selections shallow."""
@@ -173,6 +186,16 @@ class Flow:
 
         return _without_tag(from_position(0), either)
 
+    def dispatch_within(self, operation: Callable[..., Value], *operands: Value) -> Value:
+        """Like `dispatch`, for an operation that reads all that is inside tuples, lists and slices."""
+        eithers = dict.fromkeys(_eithers(operands))
+        if not eithers:
+            return operation(*operands)
+        if math.prod(len(each.alternatives) for each in eithers) > _MOST_COMBINATIONS:
+            raise Refusal("too many of these values have a type that depends on the path taken")
+        either = next(iter(eithers))
+        return self.dispatch(lambda one: self.dispatch_within(operation, *_with_choice(operands, either, one)), either)
+
     def counted_loop(self, entry: State, items: Items, name: str, trip: Callable[[State, Expr], State]) -> State:
         def make() -> ir.For:
             return ir.For([], index.axis(items.count, name), ZERO, items.count, independent=items.parallel)
@@ -182,6 +205,7 @@ class Flow:
     def loop(self, entry: State, make: Callable[[], ir.For | ir.Loop], trip: Callable[[State, Any], State]) -> State:
         """Evaluates a trip again and again, until the homes of the carried values take what it hands back."""
         graph, scope, location = self.graph, next(serials), self.graph.location
+        entry = entry | self.stored
         seen = {name: [value] for name, value in entry.items()}
         marks = len(graph.body), len(graph.exits), [len(join.arrivals) for join in self._joins]
         for _ in range(_MOST_ROUNDS):
@@ -189,10 +213,11 @@ class Flow:
             moves, statement, misfits = Moves(), make(), list[str]()
             for name, home in homes.items():
                 home.accept(entry[name], moves)
+                home.bind_the_rest(moves)
             moves.emit(graph, scope)
             inner_scope = next(serials)
             with self._path(statement.body, inner_scope):
-                state, moves = trip({name: home.read() for name, home in homes.items()}, statement), Moves()
+                state, moves = trip(self._resume(_read(homes)), statement) | self.stored, Moves()
                 misfits = [name for name, home in homes.items() if not home.accept(state[name], moves)]
                 moves.emit(graph, inner_scope)
             graph.location = location
@@ -200,7 +225,7 @@ class Flow:
                 graph.emit(statement)
                 if isinstance(statement, ir.Loop):
                     raise Terminated
-                return {name: home.read() for name, home in homes.items()}
+                return self._resume(_read(homes))
             for name in misfits:
                 seen[name].append(state[name])
             del graph.body[marks[0] :]
@@ -210,6 +235,27 @@ class Flow:
             for join, count in zip(self._joins, marks[2]):
                 del join.arrivals[count:]
         raise Refusal(f"the type of {misfits[0]} keeps changing in a loop")
+
+
+def _read(homes: dict[str, Home]) -> State:
+    return {name: home.read() for name, home in homes.items()}
+
+
+def _eithers(value: Value) -> Iterator[Either]:
+    if isinstance(value, Either):
+        yield value
+    elif isinstance(value, tuple | list | slice):
+        for part in (value.start, value.stop, value.step) if isinstance(value, slice) else value:
+            yield from _eithers(part)
+
+
+def _with_choice(value: Value, either: Either, choice: Value) -> Value:
+    if isinstance(value, slice):
+        return slice(*_with_choice((value.start, value.stop, value.step), either, choice))
+    if not isinstance(value, tuple | list):
+        return choice if value is either else value
+    parts = [_with_choice(part, either, choice) for part in value]
+    return parts if isinstance(value, list) else Record.of(getattr(value, "type", tuple), parts)
 
 
 def _select_numbers(condition: Expr, first: Value, second: Value) -> Value:

@@ -9,6 +9,7 @@ from typing import NoReturn
 from plait.capture.flow import Flow, State
 from plait.capture.inputs import Inputs
 from plait.capture.objects import Either, External
+from plait.capture.stores import Stores
 from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal
 from plait.graph.values import Value
@@ -22,7 +23,7 @@ Leave = Callable[[], NoReturn]
 @dataclass
 class Frame:
     flow: Flow
-    inputs: Inputs
+    stores: Stores
     function: External  # the real function whose globals and cells this code sees
     liveness: Liveness
     names: State
@@ -31,10 +32,15 @@ class Frame:
     depth: int = 0
     loops: list[tuple[Leave, Leave]] = field(default_factory=list)  # how to break and to continue
     comprehensions: list[State] = field(default_factory=list)
+    statement_since: int = -1  # the flow's `certain_since` when the current statement began
 
     @property
     def graph(self) -> Graph:
         return self.flow.graph
+
+    @property
+    def inputs(self) -> Inputs:
+        return self.stores.inputs
 
     def state(self, names: Iterable[str]) -> State:
         """The values of these locals, read so that paths can be compared."""
@@ -44,9 +50,12 @@ class Frame:
         for scope in reversed(self.comprehensions):
             if name in scope:
                 return scope[name]
+        return self._variable(name)
+
+    def _variable(self, name: str) -> Value:
         if name in self.liveness.locals:
             return self._bound(name, self.inputs.force(self.names.get(name, UNBOUND)))
-        return self._outer(name) if self.parent is None else self.parent.look_up(name)
+        return self._outer(name) if self.parent is None else self.parent._variable(name)
 
     def _bound(self, name: str, value: Value) -> Value:
         error = UnboundLocalError(f"cannot access local variable '{name}' where it is not associated with a value")

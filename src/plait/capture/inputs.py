@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from plait.capture import mapped
 from plait.capture.objects import Bound, External, Unread
 from plait.capture.paths import Guard, Path
 from plait.graph.errors import Refusal
@@ -52,9 +53,14 @@ class Inputs:
         self.arguments, self.objects, self._values = {}, {}, {}
 
     def guard(self, path: Path, test: str, expected: Any) -> None:
-        self.guards.setdefault(
-            (path, test, expected if test in ("lacks", "has") else None), Guard(path, test, expected)
-        )
+        is_one_of_many = test in ("lacks", "has") or isinstance(expected, Path)
+        self.guards.setdefault((path, test, expected if is_one_of_many else None), Guard(path, test, expected))
+
+    def are_same(self, first: External, second: External) -> bool:
+        same = first.object is second.object
+        if first.path != second.path and first.type is second.type:
+            self.guard(first.path, "is" if same else "is not", second.path)
+        return same
 
     def force(self, value: Value) -> Value:
         return self.lift(self.arguments[value.path], value.path) if isinstance(value, Unread) else value
@@ -81,6 +87,9 @@ class Inputs:
         try:
             if kind is np.ndarray:
                 return self._array(value, path)
+            if kind is np.memmap:
+                self.guard(path, "type", kind)
+                return mapped.mark(self._array(np.asarray(value), path.plain()))
             if (layout := layout_of(value)) is not None:
                 self.guard(path, "type", kind)
                 return self._array(layout, path)
@@ -102,7 +111,10 @@ class Inputs:
             return self.lift(getattr(value, name), path.attribute(name))
 
         kind = type(value)
-        if (kind is tuple or is_named_tuple(kind)) and len(value) <= LONGEST_SEQUENCE:
+        is_tuple = kind is tuple or (is_named_tuple(kind) and not getattr(value, "__dict__", None))
+        if is_tuple and len(value) <= LONGEST_SEQUENCE:
+            if kind.__dictoffset__:
+                self.guard(path.attribute("__dict__"), "length", 0)
             return Record.of(kind, self.items(value, path))
         if kind is slice:
             return slice(part("start"), part("stop"), part("step"))
@@ -190,4 +202,8 @@ def _is_builtin(value: object) -> bool:
 
 
 def is_named_tuple(kind: type) -> bool:
-    return issubclass(kind, tuple) and hasattr(kind, "_fields") and kind.__getitem__ is tuple.__getitem__
+    if not (issubclass(kind, tuple) and hasattr(kind, "_fields")):
+        return False
+    reads_fields = all(type(getattr(kind, name, None)).__name__ == "_tuplegetter" for name in kind._fields)
+    protocol = ("__getitem__", "__iter__", "__len__", "__contains__", "__getattribute__", "__bool__", "__array__")
+    return reads_fields and all(getattr(kind, name, None) is getattr(tuple, name, None) for name in protocol)

@@ -8,7 +8,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from plait.capture.objects import Either, External
+from plait.capture import mapped
+from plait.capture.objects import Either, External, Instance, LocalDict, LocalList, Made
 from plait.graph.builder import Graph
 from plait.graph.errors import Refusal
 from plait.graph.values import PYTHON_DTYPES, Array, Composite, Record, Scalar, Value, as_scalar, is_static
@@ -24,8 +25,12 @@ class Moves:
 
     stores: dict[Buffer, Expr] = field(default_factory=dict)
     binds: dict[Buffer, ir.Window] = field(default_factory=dict)
+    placeholders: list[Buffer] = field(default_factory=list)
+    copied: set[int] = field(default_factory=set)  # the serials of mutable objects
 
     def emit(self, graph: Graph, scope: int) -> None:
+        for placeholder in self.placeholders:
+            graph.emit(ir.Declare(placeholder))
         if self.binds:
             graph.emit(ir.Bind(tuple(self.binds.values()), tuple(self.binds), scope))
         for cell, value in self.stores.items():
@@ -39,6 +44,14 @@ class Home:
 
     def read(self) -> Value:
         raise NotImplementedError
+
+    def inner(self) -> Sequence[Home]:
+        return ()
+
+    def bind_the_rest(self, moves: Moves) -> None:
+        """Points the references of absent alternatives somewhere, as passes expect a `Bind` before any use."""
+        for home in self.inner():
+            home.bind_the_rest(moves)
 
 
 @dataclass
@@ -120,6 +133,46 @@ class Parts(Home):
     def read(self) -> Value:
         return Record.of(self.kind, [home.read() for home in self.homes])
 
+    def inner(self) -> Sequence[Home]:
+        return self.homes
+
+
+class Copied(Home):
+    """Holds the contents of a list, a dict or an instance."""
+
+    def __init__(self, place: Place, values: Sequence[Made]) -> None:
+        self.place, self.example, self.signature = place, values[0], _signature(values[0])
+        self.parts = Parts(place, [_contents(value) for value in values])
+
+    def accept(self, value: Value, moves: Moves) -> bool:
+        if _signature(value) != self.signature:
+            return False
+        if not getattr(value, "is_immutable", False):
+            if value.serial in moves.copied or value.copied_at not in (None, self.place.scope):
+                raise Refusal(f"{self.place.label} has another name where paths meet", array_work=False)
+            moves.copied.add(value.serial)
+            if value.serial < self.place.scope:
+                value.is_fixed, value.copied_at = True, self.place.scope
+        return self.parts.accept(_contents(value), moves)
+
+    def read(self) -> Value:
+        example, contents = self.example, self.parts.read()
+        copy: Made
+        if isinstance(example, Instance):
+            copy = Instance(example.type, zip(example.fields, contents))
+        else:
+            copy = LocalDict(zip(example, contents)) if isinstance(example, dict) else LocalList(contents)
+        copy.is_fixed = True
+        return copy
+
+    def inner(self) -> Sequence[Home]:
+        return [self.parts]
+
+
+def _contents(value: Value) -> tuple[Value, ...]:
+    held = value.fields if isinstance(value, Instance) else value
+    return tuple(held.values() if isinstance(held, dict) else held)
+
 
 class Assembled(Home):
     """Holds the parts of a composite."""
@@ -133,6 +186,9 @@ class Assembled(Home):
 
     def read(self) -> Value:
         return self.example.from_parts(self.graph, self.parts.read())
+
+    def inner(self) -> Sequence[Home]:
+        return [self.parts]
 
 
 class Reference(Home):
@@ -167,9 +223,16 @@ class Reference(Home):
     def accept(self, value: Value, moves: Moves) -> bool:
         if _signature(value) != self.signature or (self.strides is None and not self._is_dense(value)):
             return False
+        mapped.require_plain(value)
         window = moves.binds[self.buffer] = value.window()
         pairs = [*zip(self.shape, window.shape), *zip(self.strides or (), window.strides)]
         return all(home.accept(part, moves) for home, part in pairs)
+
+    def bind_the_rest(self, moves: Moves) -> None:
+        if (buffer := self.buffer) not in moves.binds:
+            shape = buffer.shape if buffer.size.is_constant else (ZERO,) * len(buffer.shape)
+            moves.placeholders.append(placeholder := Buffer(buffer.name, buffer.dtype, shape, buffer.order))
+            moves.binds[buffer] = Array(placeholder, shape).window()
 
     def read(self) -> Value:
         buffer = self.buffer
@@ -225,6 +288,9 @@ class Tagged(Home):
         tag.lower, tag.upper = ZERO, constant(len(options) - 1)
         return Either(tag, tuple(options))
 
+    def inner(self) -> Sequence[Home]:
+        return self.homes
+
 
 def alternatives(value: Value) -> tuple[Value, ...]:
     return value.alternatives if isinstance(value, Either) else (value,)
@@ -262,6 +328,10 @@ def _signature(value: Value) -> object:
         return value.dtype, value.rank, value.writeable
     if isinstance(value, Composite):
         return value.signature
+    if isinstance(value, Instance):
+        return value.type, tuple(value.fields)
+    if isinstance(value, LocalList | LocalDict):
+        return type(value), repr(list(value)) if isinstance(value, dict) else len(value)
     if isinstance(value, tuple):
         return getattr(value, "type", tuple), len(value)
     return repr(value) if is_static(value) else id(value)
@@ -278,6 +348,8 @@ def home_for(place: Place, values: Sequence[Value]) -> Home:
         return Tagged(place, groups)
     if isinstance(first, tuple):
         return Parts(place, values)
+    if isinstance(first, Made):
+        return Copied(place, values)
     if isinstance(first, Composite):
         return Assembled(place, values)
     if isinstance(first, Array):

@@ -32,18 +32,38 @@ class External(Symbolic):
         return type(self.object)
 
 
-class LocalList(list[Value]):
-    """A list made inside the region. `serial` tells whether run-time control flow has begun since."""
+class Made:
+    """A mutable object made inside the region. `serial` tells whether run-time control flow has begun since.
 
-    def __init__(self, items: Any = ()) -> None:
-        super().__init__(items)
+    Where paths meet, a copy stands for the objects that arrive. Neither may change afterwards, and only the copy may
+    be handed to Python.
+    """
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
         self.serial = next(serials)
+        self.is_fixed = False
+        self.copied_at: int | None = None  # the scope of the meeting
 
 
-class LocalDict(dict[Any, Value]):
-    def __init__(self, items: Any = ()) -> None:
-        super().__init__(items)
-        self.serial = next(serials)
+class LocalList(Made, list[Value]):
+    pass
+
+
+class LocalDict(Made, dict[Any, Value]):
+    pass
+
+
+class Instance(Made, Symbolic):
+    """An object of one of the user's classes."""
+
+    def __init__(self, kind: Any, fields: Any = ()) -> None:
+        super().__init__()
+        self.type, self.fields = kind, dict[str, Value](fields)
+
+    @property
+    def is_immutable(self) -> bool:
+        return getattr(vars(self.type).get("__dataclass_params__"), "frozen", False)
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,8 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 _TESTS = {
     "is": "{value} is not {expected}",
+    "is not": "{value} is {expected}",
     "type": "type({value}) is not {expected}",
     "equals": "{value} is not {expected} and {value} != {expected}",
     "at most": "{value} > {expected}",
@@ -23,7 +26,7 @@ class Path:
     """How to reach a value from the region's arguments or from a fixed object, with no side effect."""
 
     parent: Path | None
-    step: Literal["argument", "constant", "attribute", "item"]
+    step: Literal["argument", "constant", "attribute", "item", "plain"]
     key: Any
 
     def attribute(self, name: str) -> Path:
@@ -31,6 +34,10 @@ class Path:
 
     def item(self, key: Any) -> Path:
         return Path(self, "item", key)
+
+    def plain(self) -> Path:
+        """The ndarray over the memory of a subclass's array."""
+        return Path(self, "plain", None)
 
     @property
     def label(self) -> str:
@@ -65,7 +72,8 @@ class Reader:
             assert path.parent is not None
             parent, name = self.read(path.parent), f"v{len(self._names)}"
             step = f".{path.key}" if path.step == "attribute" else f"[{self.constant(path.key)}]"
-            self.lines.append(f"{name} = {parent}{step}")
+            source = f"{self.constant(np.asarray)}({parent})" if path.step == "plain" else f"{parent}{step}"
+            self.lines.append(f"{name} = {source}")
             self._names[path] = name
         return self._names[path]
 
@@ -77,5 +85,6 @@ class Reader:
             self.check(Guard(path.attribute("ndim"), "equals", example.ndim))
 
     def check(self, guard: Guard) -> None:
-        test = _TESTS[guard.test].format(value=self.read(guard.path), expected=self.constant(guard.expected))
+        expected = self.read(guard.expected) if isinstance(guard.expected, Path) else self.constant(guard.expected)
+        test = _TESTS[guard.test].format(value=self.read(guard.path), expected=expected)
         self.lines.append(f"if {test}: return MISS")

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from plait.capture import mapped
 from plait.capture.frame import Frame
 from plait.capture.objects import Deferred, Either
 from plait.graph.errors import Refusal
@@ -50,6 +51,7 @@ def print_values(frame: Frame, *values: Value, **options: Value) -> None:
             operands.append(value.expression)
             return lambda numbers: numbers[start].item() if value.python else numbers[start]
         if isinstance(value, Array):
+            mapped.require_plain(value)
             size = graph.facts.example(value.size)
             if size is None or size > _LARGEST_ARRAY:
                 raise Refusal(f"an array of more than {_LARGEST_ARRAY} elements is printed in Python")

@@ -22,6 +22,7 @@ from plait.capture.frame import Frame
 from plait.capture.inputs import Inputs
 from plait.capture.objects import External
 from plait.capture.paths import Path
+from plait.capture.stores import Stores
 from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal
 from plait.graph.facts import Facts
@@ -59,23 +60,30 @@ def _has_work(body: ir.Body) -> bool:
 
 
 def _evaluate(
-    inputs: Inputs, function: types.FunctionType, line: int, run: Callable[[Flow, External], None]
+    inputs: Inputs, function: types.FunctionType, line: int, run: Callable[[Flow, Stores, External], None]
 ) -> Captured:
     """Evaluates until a pass learns no new equality, so that merged sizes are one symbol everywhere."""
-    facts = inputs.facts
+    facts, stores = inputs.facts, Stores(inputs)
     for attempt in itertools.count(1):
         inputs.start_again()
         graph = Graph(facts, ir.Location(function.__code__.co_filename, line))
         facts.start_again()
-        with contextlib.suppress(Terminated):
-            run(Flow(graph), External(function, Path(None, "argument", FUNCTION)))
-        if facts.stale and attempt < _MOST_CAPTURES:
+        stores.begin(flow := Flow(graph))
+        try:
+            with contextlib.suppress(Terminated):
+                run(flow, stores, External(function, Path(None, "argument", FUNCTION)))
+        except (Refusal, Invalid, _Stopped):
+            if not stores.found_more:
+                raise
+        if stores.found_more or (facts.stale and attempt < _MOST_CAPTURES):
             continue
         facts.stale = False
         program = ir.Program(list(inputs.native.values()), facts.guards, graph.body)
         _guard_memory(program, inputs)
         graph.finish(program)
-        if not facts.stale:
+        if not stores.prepare_failures(program, graph.exits):
+            stores.forbid()
+        elif not facts.stale:
             break
     return Captured(inputs, program if _has_work(program.body) else None, graph.exits)
 
@@ -129,11 +137,11 @@ def capture_function(
     """The whole function, or nothing."""
     inputs, liveness = Inputs(Facts(general=general, doubts=doubts), names, values), Liveness(definition)
 
-    def run(flow: Flow, external: External) -> None:
+    def run(flow: Flow, stores: Stores, external: External) -> None:
         def on_return(value: Value) -> NoReturn:
             results.leave(frame, value)
 
-        frame = Frame(flow, inputs, external, liveness, inputs.unread(), on_return)
+        frame = Frame(flow, stores, external, liveness, inputs.unread(), on_return)
         statements.execute_all(definition.body, frame)
         on_return(None)
 
@@ -170,15 +178,15 @@ def capture_site(
     return _in_python(inputs, 1, stopped.refusal, stopped.wasted)
 
 
-def _site_run(inputs: Inputs, position: Position, count: int) -> Callable[[Flow, External], None]:
-    def run(flow: Flow, external: External) -> None:
+def _site_run(inputs: Inputs, position: Position, count: int) -> Callable[[Flow, Stores, External], None]:
+    def run(flow: Flow, stores: Stores, external: External) -> None:
         def answer(action: int, names: Sequence[str] | None) -> NoReturn:
             results.leave(frame, (action, tuple(frame.names.get(name, UNBOUND) for name in names or ())))
 
         def on_return(value: Value) -> NoReturn:
             results.leave(frame, (RETURN, value))
 
-        frame = Frame(flow, inputs, external, position.liveness, inputs.unread(), on_return)
+        frame = Frame(flow, stores, external, position.liveness, inputs.unread(), on_return)
         frame.loops.append(
             (lambda: answer(BREAK, position.names_on_break), lambda: answer(CONTINUE, position.names_on_continue))
         )

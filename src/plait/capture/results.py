@@ -8,9 +8,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from plait.capture import mapped
 from plait.capture.flow import Terminated
 from plait.capture.frame import Frame
-from plait.capture.objects import Deferred, Either, External, Unread
+from plait.capture.objects import Deferred, Either, External, Instance, Made, Unread
 from plait.capture.paths import Path, Reader
 from plait.graph.errors import Refusal
 from plait.graph.values import Array, Composite, Range, Record, Scalar, Value, is_static
@@ -77,6 +78,13 @@ def _dict(*items: Any) -> dict[Any, Any]:
     return dict(zip(items[::2], items[1::2]))
 
 
+def _instance(kind: Any, fields: dict[str, Any]) -> Any:
+    made = kind.__new__(kind)
+    for name, value in fields.items():
+        object.__setattr__(made, name, value)
+    return made
+
+
 def _pick(tag: int, *options: Any) -> Any:
     return options[tag]
 
@@ -105,7 +113,9 @@ class _Exporter:
     def recipe(self, value: Value) -> Any:
         if id(value) in self.origins:
             return self.origins[id(value)]
-        if isinstance(value, Array | Composite | list | dict):
+        if isinstance(value, Made) and value.copied_at is not None:
+            raise Refusal(f"{describe(value)} has another name where paths meet", array_work=False)
+        if isinstance(value, Array | Composite | Made | list | dict):
             key = id(value.buffer if isinstance(value, Array) and value.index_map is None else value)
             if key not in self.recipes:
                 self.recipes[key] = self._array(value) if isinstance(value, Array) else self._container(value)
@@ -132,7 +142,9 @@ class _Exporter:
             case Composite():
                 return self._call(value.maker(), *value.parts(self.graph))
             case Record():
-                return Deferred(value.type._make, (self._call(_tuple, *value),))
+                return Deferred(tuple.__new__, (value.type, self._call(_tuple, *value)))
+            case Instance():
+                return Deferred(_instance, (value.type, self._container(value.fields)))
             case tuple() | list():
                 return self._call(_tuple if isinstance(value, tuple) else _list, *value)
             case dict():
@@ -146,6 +158,7 @@ class _Exporter:
         raise Refusal(f"{describe(value)} that outlives compiled code is made in Python", array_work=False)
 
     def _array(self, array: Array) -> Any:
+        mapped.require_plain(array)
         is_view = array.index_map is not None
         if is_view and array.buffer.kind == "local":
             self.recipe(Array(array.buffer, array.buffer.shape))  # its base, as in NumPy
@@ -158,7 +171,7 @@ class _Exporter:
 def leave(frame: Frame, value: Value, *, raises: bool = False, chosen: dict[Either, Value] | None = None) -> NoReturn:
     exporter, graph = _Exporter(frame, chosen or {}), frame.graph
     try:
-        recipe = exporter.recipe(value)
+        recipe = exporter.recipe(frame.stores.written_back(frame.flow, value))
     except _Undecided as undecided:
         either: Either = undecided.args[0]
     else:

@@ -7,10 +7,10 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
 
-from plait.capture import containers, expressions, results
+from plait.capture import attributes, containers, expressions, instances, results
 from plait.capture.flow import Join, State
 from plait.capture.frame import Frame
-from plait.capture.objects import Deferred, External
+from plait.capture.objects import Deferred, External, Instance, LocalList
 from plait.graph.errors import Refusal
 from plait.graph.values import Array, Composite, Transparent, Value
 from plait.ir import statement as ir
@@ -29,7 +29,7 @@ def execute_all(statements: Iterable[ast.stmt], frame: Frame) -> None:
     graph, weight, weighed = frame.graph, 0.0, len(frame.graph.body)
     for number, statement in enumerate(statements):
         location = graph.location = ir.Location(frame.function.object.__code__.co_filename, statement.lineno)
-        graph.label = "t"
+        graph.label, frame.statement_since = "t", frame.flow.certain_since
         try:
             if number >= _LONG_BLOCK and not frame.flow.loop_depth and not isinstance(statement, ast.Return):
                 weight, weighed = weight + _weight(graph.body[weighed:]), len(graph.body)
@@ -88,7 +88,15 @@ def _augmented(statement: ast.AugAssign, frame: Frame) -> None:
     def combine(old: Value, operand: Value) -> Value:
         if isinstance(old, Array | Composite):
             return protocols.update(python_operator, frame.graph, old, containers.opened(frame, operand))
-        if isinstance(old, list | dict | External):
+        if (
+            new := instances.users_operator(frame, python_operator, old, operand, in_place=True)
+        ) is not attributes.MISSING:
+            return new
+        if isinstance(old, LocalList) and isinstance(statement.op, ast.Add) and isinstance(operand, list | tuple):
+            containers.grow(frame, old, operand, each=True)
+            return old
+        hook = f"__i{python_operator.__name__.strip('_')}__"
+        if isinstance(old, list | dict) or (isinstance(old, External | Instance) and hasattr(old.type, hook)):
             raise Refusal("this update in place runs in Python", array_work=protocols.holds_arrays(old))
         return expressions.operate(frame, python_operator, old, operand)
 
@@ -98,22 +106,18 @@ def _augmented(statement: ast.AugAssign, frame: Frame) -> None:
     match statement.target:
         case ast.Name(name):
             old = frame.look_up(name)
-            if (new := updated(old)) is not old:
+            if (new := updated(old)) is not old or frame.look_up(name) is not old:
                 frame.bind(name, new)
         case ast.Subscript(owner, key_node):
             container, key = expressions.evaluate(owner, frame), expressions.evaluate(key_node, frame)
             old = expressions.with_key(frame, containers.get_item, container, key)
             new = updated(old)
-            if new is not old or not (isinstance(container, External) and container.type in (list, dict)):
+            is_holder = isinstance(container, list | dict) or getattr(container, "type", None) in (list, dict)
+            if not (is_holder and new is expressions.with_key(frame, containers.get_item, container, key)):
                 expressions.with_key(frame, containers.set_item, container, key, new)
         case ast.Attribute(owner, name):
             holder = expressions.evaluate(owner, frame)
-            old = expressions.get_attribute(frame, holder, name)
-            new = updated(old)
-            if isinstance(holder, Array | Composite):
-                protocols.set_attribute(frame.graph, holder, name, new)
-            elif new is not old or not containers.is_plain_store(holder, name):
-                raise Refusal("attributes are assigned in Python", array_work=False)
+            attributes.update_attribute(frame, holder, name, updated(attributes.get_attribute(frame, holder, name)))
 
 
 @execute.register
@@ -273,10 +277,11 @@ def _for(statement: ast.For, frame: Frame) -> None:
 def _while(statement: ast.While, frame: Frame) -> None:
     def run(loop: _LoopRun) -> State:
         def test() -> None:
-            state = frame.state(loop.carried)
+            frame.statement_since = frame.flow.certain_since
             goes_on = expressions.condition(statement.test, frame)
-            frame.flow.branch(goes_on, dict, lambda: frame.flow.jump(loop.end, loop.finish(state)))
-            frame.names = loop.before | state
+            tested = dict(frame.names)
+            frame.flow.branch(goes_on, dict, lambda: frame.flow.jump(loop.end, loop.finish(tested)))
+            frame.names = tested
 
         return frame.flow.loop(frame.state(loop.carried), lambda: ir.Loop([]), lambda state, _: loop.trip(state, test))
 

@@ -14,6 +14,7 @@ from plait.capture.inputs import Inputs
 from plait.capture.region import Captured
 from plait.ir import statement as ir
 from plait.ir.expression import product
+from plait.runtime.cuda_arrays import DeviceArray
 
 # Going into a region and out again takes as long as one or two NumPy operations on small arrays.
 _FEW_OPERATIONS = 1
@@ -47,7 +48,7 @@ def guard_cheaply(inputs: Inputs, *, arguments_only: bool) -> None:
     arrays_first = sorted(values.items(), key=lambda item: type(item[1]) is not np.ndarray)
     inputs.objects = {}
     for path, value in arrays_first[:_MOST_VALUES]:
-        inputs.guard(path, "type", type(value))
+        inputs.guard(path, "type", type(value.source if isinstance(value, DeviceArray) else value))
         if type(value) is np.ndarray:
             inputs.guard(path.attribute("dtype"), "equals", value.dtype)
             inputs.guard(path.attribute("size"), "above" if value.size > _FEW_ELEMENTS else "at most", _FEW_ELEMENTS)
