@@ -121,6 +121,7 @@ def test_a_sum_that_two_passes_use_is_computed_once():
         totals = x.sum(axis=1)
         return totals == totals.max()
 
+    assert plait.explain(largest, chunked(X)).ir("graph").count(" add :=") == 1
     assert_same(computed(plait.jit(largest)(chunked(X))), largest(X))
 
 

@@ -30,7 +30,7 @@ class Planner:
         label: str,
         compiler: Compiler,
         report: Callable[[str, int, str], None],
-        on_stage: Callable[[Stage, list[Any]], None] | None = None,
+        on_stage: Callable[[Stage, tuple[Any, ...]], object] | None = None,
     ) -> None:
         self.label, self.compiler, self.report, self.on_stage = label, compiler, report, on_stage
         self.held: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # live traced arrays
@@ -73,7 +73,7 @@ class Planner:
         # An empty chunk adds nothing to a reduction, and has no maximum.
         stage_for_empty = Stage(_source(body, rows)[1], self.compiler) if reduced else stage
         if self.on_stage is not None:
-            self.on_stage(stage, [each.zeros(max(sizes)) if isinstance(each, Node) else each for each in parameters])
+            self.on_stage(stage, tuple(p.zeros(max(sizes)) if isinstance(p, Node) else p for p in parameters))
 
         leaves = [each.array for each in parameters if isinstance(each, Node)]
         described = [(each.array.name, each.axis) if isinstance(each, Node) else repr(each) for each in parameters]

@@ -64,7 +64,7 @@ def ufunc(planner: Planner, function: np.ufunc, *values: Any, dtype: Any = None)
     sparse = [each for each in operands if isinstance(each, Node) and each.is_sparse]
     if dtype is None and function is np.matmul:
         return binary(planner, "@", *operands)
-    if dtype is None and sparse and function in _SPARSE_SIGNS and not any(each.is_matrix for each in sparse):
+    if dtype is None and sparse and function in _SPARSE_SIGNS:
         return binary(planner, _SPARSE_SIGNS[function], *operands)
     if function.signature is not None or function.nout != 1 or (sparse and len(operands) > 1):
         raise Declined

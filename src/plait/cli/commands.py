@@ -45,6 +45,14 @@ def _parser() -> argparse.ArgumentParser:
     )
     demo.set_defaults(run=_demo)
 
+    summary = "run a Python script, and report on every jitted function that it calls"
+    run = commands.add_parser("run", help=summary, description=summary)
+    run.add_argument("--explain", action="store_true", help="print the report on standard error when the script ends")
+    run.add_argument("--html", type=Path, metavar="PAGE", help="save the report as one HTML file")
+    run.add_argument("script", type=Path, metavar="SCRIPT")
+    run.add_argument("arguments", nargs=argparse.REMAINDER, metavar="...", help="the script's own arguments")
+    run.set_defaults(run=_run)
+
     commands.add_parser("info", help="show the version, CPU, threads and cache").set_defaults(run=_info)
 
     cache = commands.add_parser("cache", help="manage the disk cache").add_subparsers(required=True)
@@ -64,6 +72,30 @@ def _demo(options: argparse.Namespace) -> int:
     except MatrixError as error:
         return _fail(f"cannot read {options.matrix}: {error}")
     return 0 if run_demo(matrix, str(options.matrix or "a generated grid Laplacian")) else DISAGREEMENT
+
+
+def _run(options: argparse.Namespace) -> int:
+    from plait.cli.scripts import explanations, run_script
+    from plait.driver.page import save_page
+
+    page = options.html and options.html.absolute()  # the script may change the working folder
+    if not options.script.is_file():
+        return _fail(f"cannot run {options.script}: it is not a file")
+    if page and page.suffix.lower() not in (".html", ".htm"):  # or a forgotten name would overwrite a script
+        return _fail(f"the page's name must end in .html, unlike {options.html}")
+    if page and not page.parent.is_dir():
+        return _fail(f"cannot write {options.html}: its folder does not exist")
+    status, listeners = run_script(options.script, options.arguments)
+    reports = explanations(listeners) if options.explain or page else []
+    if options.explain:
+        sys.stdout.flush()
+        print("\n\n".join(map(str, reports)) or "plait: no jitted function was called", file=sys.stderr)
+    try:
+        if page:
+            save_page(reports, page)
+    except OSError as error:
+        return _fail(f"cannot write {options.html}: {error.strerror}")
+    return status
 
 
 def _info(options: argparse.Namespace) -> int:

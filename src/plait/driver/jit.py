@@ -155,7 +155,7 @@ def call_on_chunks(
     session: Session,
     args: tuple[Any, ...],
     options: dict[str, Any],
-    on_stage: Callable[..., None] | None = None,
+    on_stage: Callable[..., object] | None = None,
 ) -> Any:
     from plait import chunked
 

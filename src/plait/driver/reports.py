@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import copy
+import itertools
 import os
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from plait import runtime
 from plait.capture.region import Captured
 from plait.codegen.plan import generate_module
+from plait.driver.assumptions import assumptions
+from plait.driver.dataflow import edges
 from plait.driver.pipeline import stages
 from plait.ir import statement as ir
 from plait.ir.buffer import Buffer
@@ -52,7 +57,8 @@ class Temporary:
 @dataclass(frozen=True)
 class Kernel:
     """One loop nest. `threads` is how many share it in this call. `temporaries` are the whole arrays that it writes
-    for later kernels, and `row_buffers` those that live inside one of its loops.
+    for later kernels, and `row_buffers` those that live inside one of its loops. `lines` are those in `file`, and
+    `places` include other files.
     """
 
     file: str
@@ -62,18 +68,26 @@ class Kernel:
     threads: int
     temporaries: tuple[Temporary, ...]
     row_buffers: tuple[Temporary, ...]
+    places: tuple[ir.Location, ...]
+
+    @property
+    def line_ranges(self) -> str:
+        """Such as "3-5,9"."""
+        runs = [[line for _, line in run] for _, run in itertools.groupby(enumerate(self.lines), lambda p: p[1] - p[0])]
+        return ",".join(f"{run[0]}-{run[-1]}" if run[2:] else ",".join(map(str, run)) for run in runs)
+
+    @property
+    def summary(self) -> str:
+        width = f"{self.vector_width} lanes" if self.vector_width > 1 else "scalar" if self.loops else "BLAS"
+        return f"{width}, {self.threads} thread{'s' * (self.threads > 1)}"
+
+    @property
+    def details(self) -> list[str]:
+        rows = (f"row buffer {each}{f' ({n} of them)' * (n > 1)}" for each, n in Counter(self.row_buffers).items())
+        return [*map(str, self.loops), *(f"temporary {each}" for each in self.temporaries), *rows]
 
     def __str__(self) -> str:
-        width = f"{self.vector_width} lanes" if self.vector_width > 1 else "scalar" if self.loops else "BLAS"
-        where = f"{os.path.basename(self.file)}:{','.join(map(str, self.lines))}"
-        text = [
-            f"{where}, {width}, {self.threads} thread{'s' * (self.threads > 1)}",
-            *(f"  {loop}" for loop in self.loops),
-        ]
-        text += [f"  temporary {each}" for each in self.temporaries] + [
-            f"  row buffer {each}" for each in self.row_buffers
-        ]
-        return "\n".join(text)
+        return "\n  ".join([f"{os.path.basename(self.file)}:{self.line_ranges}, {self.summary}", *self.details])
 
 
 class RegionReport:
@@ -83,15 +97,16 @@ class RegionReport:
         self.programs = dict(stages(captured.program, self._target))
         for stage, program in self.programs.items():
             check_program(program, lowered=stage == "scheduled")
-        scheduled, self._printer = self.programs["scheduled"], Printer()
+        scheduled, self._input_names = self.programs["scheduled"], Printer()
         statements = list(ir.every_statement(scheduled.body))
-        self._results = {
-            buffer for each in statements if isinstance(each, ir.Return | ir.Bind) for buffer in each.handled()
-        }
+        self._results = _results(statements)
         self._definitions = {each.variable: each.value for each in statements if isinstance(each, ir.Let)}
-        self.kernels = list(self._kernels(scheduled.body))
-        self.facts = [self._describe_input(item) for item in scheduled.inputs if isinstance(item, ir.Window)]
-        self.facts += self._conditions(scheduled)
+        self.facts = assumptions(scheduled, self._facts, self._input_names)
+        steps = list(self._steps(scheduled.body))
+        nests = list(filter(_is_kernel, steps))
+        self.kernels = list(map(self._kernel, nests))
+        self.edges = edges(scheduled, steps, nests)
+        self.bytes_saved = self._bytes_saved(steps)
 
     def text(self, stage: str) -> str:
         if stage in self.programs:
@@ -99,39 +114,35 @@ class RegionReport:
         text = generate_module(self.programs["scheduled"], self._target)
         return text if stage == "llvm" else runtime.assembly(text)
 
-    def _describe_input(self, window: ir.Window) -> str:
-        buffer = window.buffer
-        return f"{buffer.name}: {buffer.dtype}[{self._printer.several(buffer.shape)}]"
-
-    def _conditions(self, program: ir.Program) -> list[str]:
-        """The guards on extents that the shapes of the inputs do not show already."""
-        strides = {each for item in program.inputs if isinstance(item, ir.Window) for each in item.strides}
-        conditions = (each.condition for each in program.guards if isinstance(each, ir.Check))
-        shown = (each for each in conditions if each.variables.isdisjoint({*strides, *self._facts.replacements}))
-        texts = [
-            self._printer.expression(each)
-            for each in shown
-            if not any(abs(arg.value or 0) >= 2**31 for arg in each.args if arg.is_constant)
-        ]
-        return [text.replace("invert", "not ") for text in dict.fromkeys(texts)]
-
-    def _kernels(self, body: ir.Body) -> Iterator[Kernel]:
+    def _steps(self, body: ir.Body) -> Iterator[ir.Statement]:
+        """The kernels of this call, and the simple statements around them."""
         for statement in body:
-            is_nest = isinstance(statement, ir.For | ir.Loop) and not any(
-                map(_is_launch, ir.every_statement(statement.body))
-            )
-            if (is_nest or isinstance(statement, ir.MatrixProduct)) and statement.lines:
-                yield self._kernel(statement)
+            if _is_kernel(statement) or not statement.blocks():
+                yield statement
             elif isinstance(statement, ir.If) and (taken := self._in_this_call(statement.condition)) is not None:
-                yield from self._kernels(statement.then if taken else statement.otherwise)
+                yield from self._steps(statement.then if taken else statement.otherwise)
             else:
                 for block in statement.blocks():
-                    yield from self._kernels(block)
+                    yield from self._steps(block)
+
+    def _temporary_bytes(self, steps: Iterable[ir.Statement]) -> int:
+        buffers = (each.buffer for each in steps if isinstance(each, ir.Declare) and each.buffer.shape)
+        return sum((self._in_this_call(each.size) or 0) * each.dtype.itemsize for each in buffers)
+
+    def _bytes_saved(self, steps: list[ir.Statement]) -> int:
+        """Plain copies do not count, since capture makes some that NumPy would not."""
+        graph = list(ir.every_statement(self.programs["graph"].body))
+        definitions = (each for each in graph if isinstance(each, ir.Store) and each.defines and not each.combiner)
+        copies = {each.buffers[0] for each in definitions if each.values[0].op == "load"} - _results(graph)
+        before = (each for each in graph if isinstance(each, ir.Declare) and each.buffer not in copies)
+        return max(self._temporary_bytes(before) - self._temporary_bytes(steps), 0)
 
     def _in_this_call(self, value: Expr) -> int | None:
         return self._facts.example(substitute(value, {ir.THREAD_COUNT: constant(runtime.get_num_threads())}))
 
     def _kernel(self, nest: ir.Statement) -> Kernel:
+        self._printer = copy.copy(self._input_names)  # each kernel names its loops afresh
+        self._printer.names, self._printer.taken = dict(self._printer.names), self._printer.taken.copy()
         inside = list(ir.every_statement([nest]))
         own = [each.buffer for each in inside if isinstance(each, ir.Declare)]
         written = dict.fromkeys(buffer for each in inside for buffer in each.written() if buffer.kind == "local")
@@ -150,6 +161,7 @@ class RegionReport:
             self._threads(nest),
             tuple(self._temporary(buffer, row=False) for buffer in whole),
             tuple(self._temporary(buffer, row=True) for buffer in own if buffer.shape),
+            tuple(places),
         )
 
     def _temporary(self, buffer: Buffer, *, row: bool) -> Temporary:
@@ -173,10 +185,13 @@ class RegionReport:
 
     def _loop(self, loop: ir.For, depth: int) -> Loop:
         stop = loop.stop if loop.whole is None else loop.whole
+        if stop.op == "minimum":  # a block of a long sum stands for the whole
+            stop = next((end for end in stop.args if end.variables <= self._facts.inputs), stop)
         extent, reasons = self._printer.expression(stop) if not stop.buffers else "loaded", []
         if loop.lanes > 1:
-            known = "may not be" if loop.tail else "is"
-            reasons.append(f"{loop.lanes} lanes, {'a' if loop.tail else 'no'} tail as the extent {known} a multiple")
+            reasons.append(
+                f"{loop.lanes} lanes{' and a tail' if loop.tail else ', no tail as the extent is a multiple'}"
+            )
         predicated = any(
             isinstance(each, ir.If) and loop.variable in each.condition.variables and not each.condition.buffers
             for each in loop.body
@@ -188,3 +203,13 @@ class RegionReport:
 
 def _is_launch(statement: ir.Statement) -> bool:
     return isinstance(statement, ir.MatrixProduct) or (isinstance(statement, ir.For) and statement.work is not None)
+
+
+def _is_kernel(statement: ir.Statement) -> bool:
+    is_loop = isinstance(statement, ir.For | ir.Loop)
+    is_nest = is_loop and not any(map(_is_launch, ir.every_statement(statement.blocks()[0])))
+    return (is_nest or isinstance(statement, ir.MatrixProduct)) and bool(statement.lines)
+
+
+def _results(statements: Iterable[ir.Statement]) -> set[Buffer]:
+    return {buffer for each in statements if isinstance(each, ir.Return | ir.Bind) for buffer in each.handled()}
