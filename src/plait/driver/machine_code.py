@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from plait import runtime
+from plait.driver.loading import collector_paused
 from plait.ir.printer import format_program
 from plait.ir.statement import Program
 
@@ -18,6 +19,7 @@ def machine_code(program: Program) -> tuple[bytes, bool]:
     return code, from_disk
 
 
+@collector_paused()
 def _compiled(program: Program) -> bytes:
     from plait.codegen.plan import generate_module
     from plait.driver.pipeline import stages

@@ -6,6 +6,7 @@ Every answer is one-sided: False means "not proved". Polynomials are assumed not
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 
 import numpy as np
@@ -92,6 +93,46 @@ def _recency(atom: Expr) -> tuple[int, float, int, object]:
     return is_index, max((each.serial for each in atom.variables), default=-math.inf), atom.depth, atom.order
 
 
+class _Sample:
+    """One choice of values within the variables' bounds. A counterexample is far cheaper than a proof that fails."""
+
+    def __init__(self, pick: Callable[[int], int]) -> None:
+        self.pick = pick  # how far above its lower bound the nth variable met lies
+        self.values: dict[Expr, int] = {}
+
+    def is_negative(self, expression: Expr) -> bool:
+        try:
+            return self.value(expression) < 0
+        except LookupError:
+            return False
+
+    def value(self, expression: Expr) -> int:
+        op = expression.op
+        if op == "constant":
+            return int(expression.value)
+        if isinstance(expression, Variable):
+            if expression not in self.values:
+                low = 0 if expression.lower is None else self.value(expression.lower)
+                high = INT64_RANGE[1] if expression.upper is None else self.value(expression.upper)
+                if high < low:
+                    raise LookupError("the variable does not exist at this point")
+                self.values[expression] = min(low + self.pick(len(self.values)), high)
+            return self.values[expression]
+        if op not in ("sum", "product", "minimum", "maximum", "quotient", "modulus"):
+            raise LookupError(op)
+        args = [self.value(arg) for arg in expression.args]
+        if op == "sum":
+            return int(expression.value[0] + sum(map(operator.mul, args, expression.value[1])))
+        if op in ("product", "minimum", "maximum"):
+            return math.prod(args) if op == "product" else min(args) if op == "minimum" else max(args)
+        if args[0] < 0 or args[1] <= 0:
+            raise LookupError("the division is not defined at this point")
+        return divmod(args[0], args[1])[op == "modulus"]
+
+
+_PICKS: tuple[Callable[[int], int], ...] = (lambda n: 0, lambda n: 7 + 30 * n, lambda n: 1000 >> min(3 * n, 9))
+
+
 def nonnegative(expression: Expr, depth: int = _PROOF_DEPTH, ask: Callable[[Expr], bool | None] | None = None) -> bool:
     """Proves expression >= 0 by replacing its newest atom with that atom's worst case, again and again.
 
@@ -105,6 +146,8 @@ def nonnegative(expression: Expr, depth: int = _PROOF_DEPTH, ask: Callable[[Expr
     atoms = [factor for monomial in terms(expression) for factor in monomial]
     if ask is None and len(set(atoms)) == len(atoms) and all(map(_has_fixed_bounds, atoms)):
         return False  # the interval was exact
+    if ask is None and any(_Sample(pick).is_negative(expression) for pick in _PICKS):
+        return False
     atom = max(atoms, key=_recency)
     parts = coefficient_of(atom, expression)
     if parts is None:
