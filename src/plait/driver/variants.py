@@ -17,26 +17,46 @@ from plait.graph.builder import Failure, WrongGuess
 from plait.ir import statement as ir
 from plait.ir.aliasing import exits_after_visible_writes
 from plait.ir.expression import Variable
+from plait.runtime.cuda_arrays import DeviceArray
 
 Variant = Callable[..., Any]
 
 
-def _load(captured: Captured, program: ir.Program, statistics: Statistics) -> Callable[..., Any]:
-    code, from_disk = machine_code(program)
-    statistics.disk_hits += from_disk
-    statistics.compiles += not from_disk
+def runs_on_gpu(captured: Captured, device: str | None) -> bool:
+    return device not in (None, "cpu") or any(
+        isinstance(each, DeviceArray) for each in captured.inputs.objects.values()
+    )
+
+
+def _slots(captured: Captured) -> tuple[list[runtime.Slot], list[tuple[runtime.Slot, ...]]]:
     inputs = []
     for path, item in captured.inputs.native.items():
         if isinstance(item, Variable):
-            inputs.append(
-                runtime.Slot(
-                    "python" if type(captured.inputs.objects[path]) in (int, float, complex) else "numpy", item.dtype
-                )
-            )
+            is_python = type(captured.inputs.objects[path]) in (int, float, complex)
+            inputs.append(runtime.Slot("python" if is_python else "numpy", item.dtype))
         else:
             inputs.append(runtime.Slot("array", item.buffer.dtype, len(item.shape)))
-    exits = [each.slots if isinstance(each, Outcome) else () for each in captured.exits]
-    return with_printing(lambda: runtime.load_plan(code, inputs, exits), captured.exits)
+    return inputs, [each.slots if isinstance(each, Outcome) else () for each in captured.exits]
+
+
+def _load(
+    captured: Captured, program: ir.Program, statistics: Statistics, device: str | None, report: Callable[[str], None]
+) -> Callable[..., Any] | None:
+    """None if the region's arrays are on a GPU that cannot run it."""
+    if runs_on_gpu(captured, device):
+        from plait.driver import devices
+        from plait.gpu.errors import Unsupported
+
+        try:
+            return with_printing(lambda: devices.load(captured, device, _slots(captured), statistics), captured.exits)
+        except Unsupported as refusal:
+            report(str(refusal))
+        if runs_on_gpu(captured, None):
+            return None
+    code, from_disk = machine_code(program)
+    statistics.disk_hits += from_disk
+    statistics.compiles += not from_disk
+    return with_printing(lambda: runtime.load_plan(code, *_slots(captured)), captured.exits)
 
 
 def _failing(captured: Captured, program: ir.Program, on_wrong_guess: Callable[..., None]) -> Callable[[int], Any]:
@@ -71,21 +91,24 @@ def build_variant(
     answer: Any,
     statistics: Statistics,
     on_wrong_guess: Callable[..., None],
-    device: str | None = None,
-    report: Callable[[str], None] = print,
+    device: str | None,
+    report: Callable[[str], None],
 ) -> Variant:
-    """`answer` is what the variant returns if the region has no program."""
+    """`answer` is what the variant returns if the region has no program. `report` is told why one cannot run
+    on a GPU.
+    """
     reader, program = Reader((FUNCTION, *names)), captured.program
     for guard in captured.inputs.guards.values():
         reader.check(guard)
-    if program is None:
+    plan = None if program is None else _load(captured, program, statistics, device, report)
+    if program is None or plan is None:
         for path, value in captured.inputs.objects.items():
-            reader.check_like(path, value)
-        tail = [f"return {reader.constant(answer)}"]
+            reader.check_like(path, value.source if isinstance(value, DeviceArray) else value)
+        tail = [f"return {reader.constant(answer if program is None else UNCOMPILED)}"]
     else:
         arguments = ", ".join(map(reader.read, captured.inputs.native))
         tail = [
-            f"out = {reader.constant(_load(captured, program, statistics))}({arguments})",
+            f"out = {reader.constant(plan)}({arguments})",
             "if out is None: return MISS",
         ]
         for number, outcome in enumerate(captured.exits):
