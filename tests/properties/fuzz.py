@@ -35,14 +35,8 @@ def _judge(case, connection):
     resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS + 1))
     warnings.filterwarnings("error", message=".*internal error in plait")
     try:
-        try:
-            case.check()
-            verdict = "whole" if case.strict else "partly", ""
-        except plait.CompileError as error:
-            if error.__cause__ is not None:
-                raise
-            dataclasses.replace(case, strict=False).check()
-            verdict = "partly", str(error).partition(": ")[2]
+        refusal = dataclasses.replace(case, may_fall_back=True).check()
+        verdict = "whole" if case.strict and not refusal else "partly", refusal or ""
     except Exception as error:
         verdict = "mismatch" if isinstance(error, AssertionError) else "error", f"{type(error).__name__}: {error}"
     connection.send((verdict[0], verdict[1][:1000]))

@@ -3,16 +3,18 @@
 import itertools
 import linecache
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from oracle import check
 
 import plait
 
 HEADER = """\
+import collections
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from oracle import check, grid
+from oracle import assert_same, check, grid
 
 import plait
 
@@ -48,15 +50,26 @@ class Case:
     strict: bool = True
     order: bool = True
     threads: int = 1
+    may_fall_back: bool = False  # whether it is no fault if `strict` refuses the program
     any_error: bool = False  # where several checks may fail at once, any of them may raise
 
     def __repr__(self):
         lines = [HEADER, self.source, "", f"plait.set_num_threads({self.threads})"]
-        lines.append(f"compiled = plait.jit(function, strict={self.strict})")
+        lines.append(f"compiled = plait.jit(function, strict={self.strict and not self.may_fall_back})")
         lines += [f"check(compiled, *{call}, exact=True, order={self.order})" for call in self.calls]
         return "\n".join(lines) + "\n"
 
     def check(self):
+        """Returns the reason if `strict` refused the program, which has then been checked without it."""
+        try:
+            return self._check()
+        except plait.CompileError as error:
+            if error.__cause__ is not None or not self.may_fall_back:
+                raise
+            replace(self, strict=False)._check()
+            return str(error).partition(": ")[2]
+
+    def _check(self):
         names, threads_before = load(self.source), plait.get_num_threads()
         compiled = plait.jit(names["function"], strict=self.strict)
         plait.set_num_threads(self.threads)

@@ -34,6 +34,20 @@ def opaque(x):
 class Box:
     value = 1
 
+    def __init__(self, row=None, count=0):
+        self.row, self.count = row, count
+
+    def __eq__(self, other):
+        assert_same(vars(self), vars(other), exact=True, order=False)
+        return True
+
+    def advance(self, amount):
+        self.row = (self.row + amount) % 7
+        self.count += 1
+
+
+Pair = collections.namedtuple("Pair", "row count")
+
 
 """
 
@@ -379,6 +393,36 @@ class Statements(Expressions):
             name=self.random.choice([*self.arrays, *self.scalars]),
             x=lambda: self.scalar(1),
             array=lambda: self.array(self.shape(), self.random.randrange(2)),
+        )
+        self.emit(text)
+
+
+class Objects(Statements):
+    """Attributes and entries, of an argument and of objects made here, stand wherever a variable may."""
+
+    def __init__(self, random, **options):
+        super().__init__(random, **options)
+        self.arrays = {name: ARGUMENTS[name] for name in "acuwpqr"} | {"given.row": "n", "table['row']": "n"}
+        self.scalars += ["given.count", "table['count']"]
+        self.emit("own, pair, rows = Box(u + 1), Pair(v, 0), [u, v * 2]")
+
+    def statement(self):
+        if self.random.random() < 0.6:
+            return super().statement()
+        text = self.pick(
+            "{given|own}.advance({x} % 5)",
+            "{given|own}.{value|count} {=|+=} {x} % 5",
+            "{given.row|own.row|table['row']|u} = {row} % 9",
+            "own = Box({row} % 9, own.count + 1)",
+            "pair = Pair({row} % 9, {x} % 5)",
+            "pair = pair._replace(count={x} % 5)",
+            "rows = [rows[1], {row} % 9]",
+            "rows[0] {=|+=} {row} % 3",
+            "u = {own.row|pair.row|rows[0]|rows[s % 2]}",
+            "t = {own.count|pair.count|given.value} % 9",
+            "own, given = given, own",
+            x=lambda: self.scalar(1),
+            row=lambda: self.array("n", self.random.randrange(2)),
         )
         self.emit(text)
 

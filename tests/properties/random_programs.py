@@ -1,10 +1,12 @@
 """The kinds of random program, each a function from a source of randomness to a case."""
 
+import copy
 import functools
 import warnings
 
 from generated_cases import Case, load
-from program_writer import ARGUMENTS, PRELUDE, Kernel, Statements
+from other_writers import DTYPES, DTYPES_PRELUDE, FORMATS, SPARSE_PRELUDE, MixedDtypes, Sparse
+from program_writer import ARGUMENTS, PRELUDE, Kernel, Objects, Statements
 
 INPUTS = """\
 def inputs(n, m, dtype, layout, overlap, s):
@@ -22,10 +24,24 @@ def inputs(n, m, dtype, layout, overlap, s):
 """
 
 
+# For each writer that needs them: more definitions, parameters and results.
+EXTRAS = {
+    Objects: ("", ", given, table", ["own", "pair", "rows"]),
+    MixedDtypes: (DTYPES_PRELUDE, "", []),
+    Sparse: (SPARSE_PRELUDE, ", A, B, C", []),
+}
+
+
 def source_of(writer, results):
+    prelude, parameters, more = EXTRAS.get(type(writer), ("", "", []))
+    results = results + more
     start = ["n, m = a.shape"] + ["log, box = [], opaque(Box)()"] * writer.python
     lines = [f"    {line}" for line in start] + writer.lines + [f"    return ({', '.join(results)},)"]
-    return f"{PRELUDE}{INPUTS}def function({', '.join(ARGUMENTS)}, index, s, t):\n" + "\n".join(lines) + "\n"
+    return (
+        f"{PRELUDE}{prelude}{INPUTS}def function({', '.join(ARGUMENTS)}, index, s, t{parameters}):\n"
+        + "\n".join(lines)
+        + "\n"
+    )
 
 
 def runs(source, call):
@@ -50,19 +66,41 @@ def random_program(random, *, control=True, large=False, strict=True, kind=State
             (random.randrange(5), random.randrange(5)),
         ]
     calls = [f"inputs({n}, {m}, {dtype!r}, {layout!r}, {overlap!r}, {random.randrange(5)})" for n, m in sizes]
-    writer = kind(random, large=large, control=control, python=not strict)
+    options = {"large": large, "control": control, "python": not strict}
+    if kind is Objects:
+        calls = [f"({call} + (Box(data({n})), {{'row': data({n}), 'count': 0}}))" for call, (n, _) in zip(calls, sizes)]
+    elif kind is MixedDtypes:
+        dtypes = [random.choice(DTYPES) for _ in ARGUMENTS]
+        calls = [f"([x.astype(d) for x, d in zip({call}, {dtypes})] + [*{call}[{len(dtypes)}:]])" for call in calls]
+    elif kind is Sparse:
+        canonical = options["canonical"] = random.random() < 0.8
+        forms = [random.choice(FORMATS) for _ in "ABC"]
+        for k, (n, m) in enumerate(sizes):
+            matrices = enumerate(zip([(n, m), (n, m), (m, m)], forms))
+            more = "".join(
+                f"pattern({shape}, {dtype!r}, {form!r}, {seed}, {canonical}), " for seed, (shape, form) in matrices
+            )
+            calls[k] = f"({calls[k]} + ({more}))"
+    writer = kind(random, **options)
     remaining = 1 if kind is Kernel else random.randint(2, 5)
     while remaining:
-        saved = list(writer.lines), dict(writer.arrays), list(writer.scalars)
+        saved = {name: copy.copy(part) for name, part in vars(writer).items() if name != "random"}
         writer.statement()
         if runs(source_of(writer, ["t"]), calls[0]):
             remaining -= 1
         else:
-            writer.lines, writer.arrays, writer.scalars = saved
+            vars(writer).update(saved)
     names = [name for name in writer.arrays if random.random() < (0.2 if name in ARGUMENTS else 0.9)]
+    names += [name for name in getattr(writer, "matrices", ()) if name not in "ABC"]
     source = source_of(writer, names + writer.scalars[1:] + ["log", "box.value"] * (not strict))
     return Case(
-        source, tuple(calls), strict, order=False, threads=random.choice([2, 3]) if large else 1, any_error=True
+        source,
+        tuple(calls),
+        strict,
+        order=False,
+        threads=random.choice([2, 3]) if large else 1,
+        may_fall_back=kind in EXTRAS,
+        any_error=True,
     )
 
 
@@ -106,5 +144,9 @@ KINDS = {
     "threads": functools.partial(random_program, large=True),
     "mixed with Python": functools.partial(random_program, strict=False),
     "divergent lanes": functools.partial(random_program, kind=Kernel),
+    "objects": functools.partial(random_program, kind=Objects),
+    "dtypes": functools.partial(random_program, kind=MixedDtypes),
+    "sparse": functools.partial(random_program, kind=Sparse),
+    "sparse threads": functools.partial(random_program, kind=Sparse, large=True),
     "sizes": size_arithmetic,
 }

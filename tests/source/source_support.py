@@ -4,6 +4,7 @@ import ast
 import itertools
 import linecache
 import textwrap
+import threading
 from types import CellType, FunctionType
 
 from plait.source import BREAK, CONTINUE, RETURN, UNBOUND, Sites, SplitFunction, definition_of
@@ -20,7 +21,7 @@ def load(text, name="f", **namespace):
 
 
 def split(function, make_site, wrap_callee=lambda callee, on_trial: callee):
-    return SplitFunction(Sites(function, definition_of(function), make_site), wrap_callee)
+    return SplitFunction(Sites(function, definition_of(function), make_site), wrap_callee, threading.Lock())
 
 
 def interpret(position, count, function, values):

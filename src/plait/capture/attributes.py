@@ -8,25 +8,15 @@ from typing import Any
 
 from plait.capture import calls, containers, mapped
 from plait.capture.frame import Frame
-from plait.capture.objects import Bound, External, Instance, LocalDict, LocalList
-from plait.capture.paths import Path
+from plait.capture.objects import MISSING, Bound, External, Instance, LocalDict, LocalList, in_class
+from plait.capture.paths import Path, class_path
 from plait.graph.errors import Refusal
 from plait.graph.values import Array, Composite, Method, Record, Value
 from plait.library import protocols
 from plait.library.arguments import describe
 from plait.source import UNBOUND
 
-MISSING: Any = object()
 _PLAIN_SETTERS = (object.__setattr__, types.SimpleNamespace.__setattr__)
-
-
-def in_class(kind: type, name: str) -> Any:
-    """What the class or a base holds under the name. No code runs."""
-    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), MISSING)
-
-
-def class_path(kind: type, name: str) -> Path:
-    return Path(None, "constant", kind).attribute(name)
 
 
 def special_method(frame: Frame, value: Value, name: str) -> Bound | None:

@@ -14,6 +14,7 @@ from plait.capture.flow import Join, State
 from plait.capture.frame import Frame
 from plait.capture.inputs import is_named_tuple
 from plait.capture.objects import Bound, Closure, Either, External, LocalDict, LocalList
+from plait.capture.paths import class_path
 from plait.graph.errors import Refusal, as_the_program_would
 from plait.graph.values import Method, Record, Value
 from plait.library import protocols
@@ -82,7 +83,7 @@ def _has_standard_constructor(kind: Any) -> bool:
 
 def _with_lifted_defaults(frame: Frame, kind: Any, args: tuple[Value, ...], options: dict[str, Value]) -> Value:
     given = inspect.signature(kind.__new__).bind(kind, *args, **options).arguments
-    defaults, path = kind.__new__.__defaults__, attributes.class_path(kind, "__new__").attribute("__defaults__")
+    defaults, path = kind.__new__.__defaults__, class_path(kind, "__new__").attribute("__defaults__")
     from_end = enumerate(kind._fields, -len(kind._fields))
     return Record.of(
         kind, [given[name] if name in given else frame.inputs.lift(defaults[k], path.item(k)) for k, name in from_end]

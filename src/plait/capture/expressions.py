@@ -10,7 +10,7 @@ from typing import Any
 from plait.capture import attributes, calls, containers, instances
 from plait.capture.flow import State
 from plait.capture.frame import Frame
-from plait.capture.objects import Closure, Deferred, Either, External, LocalDict, LocalList
+from plait.capture.objects import MISSING, Closure, Deferred, Either, External, LocalDict, LocalList
 from plait.graph.errors import Refusal, as_the_program_would
 from plait.graph.values import Array, Scalar, Symbolic, Value, is_static, python_number
 from plait.ir.expression import BOOL, FALSE, TRUE, Expr, constant
@@ -49,7 +49,7 @@ def operate(frame: Frame, python_operator: Any, *operands: Value) -> Value:
 
 
 def _operate(frame: Frame, python_operator: Any, *operands: Value) -> Value:
-    if (result := instances.users_operator(frame, python_operator, *operands)) is not attributes.MISSING:
+    if (result := instances.users_operator(frame, python_operator, *operands)) is not MISSING:
         return result
     if any(isinstance(operand, Array) for operand in operands):
         on_arrays = functools.partial(protocols.operate, python_operator, frame.graph)

@@ -76,7 +76,9 @@ class Flow:
 
     def _merge(self, scope: int, paths: Sequence[tuple[ir.Body, State]], statement: ir.Statement) -> State:
         graph = self.graph
-        homes = {name: home_for(Place(graph, scope, name), [state[name] for _, state in paths]) for name in paths[0][1]}
+        homes = {
+            name: home_for(_place(graph, scope, name), [state[name] for _, state in paths]) for name in paths[0][1]
+        }
         for body, state in paths:
             moves = Moves()
             if not all(home.accept(state[name], moves) for name, home in homes.items()):
@@ -209,7 +211,7 @@ class Flow:
         seen = {name: [value] for name, value in entry.items()}
         marks = len(graph.body), len(graph.exits), [len(join.arrivals) for join in self._joins]
         for _ in range(_MOST_ROUNDS):
-            homes = {name: home_for(Place(graph, scope, name), values) for name, values in seen.items()}
+            homes = {name: home_for(_place(graph, scope, name), values) for name, values in seen.items()}
             moves, statement, misfits = Moves(), make(), list[str]()
             for name, home in homes.items():
                 home.accept(entry[name], moves)
@@ -235,6 +237,10 @@ class Flow:
             for join, count in zip(self._joins, marks[2]):
                 del join.arrivals[count:]
         raise Refusal(f"the type of {misfits[0]} keeps changing in a loop")
+
+
+def _place(graph: Graph, scope: int, name: str) -> Place:
+    return Place(graph, scope, name.partition(".")[0])  # a label is a key in states too, so it has no dot
 
 
 def _read(homes: dict[str, Home]) -> State:

@@ -9,10 +9,10 @@ import types
 from typing import Any
 
 from plait.capture import attributes, calls
-from plait.capture.attributes import MISSING, class_path, in_class, special_method
 from plait.capture.frame import Frame
 from plait.capture.merging import alternatives
-from plait.capture.objects import External, Instance
+from plait.capture.objects import MISSING, External, Instance, in_class
+from plait.capture.paths import class_path
 from plait.graph.errors import Refusal, as_the_program_would
 from plait.graph.values import Record, Value
 
@@ -42,7 +42,7 @@ def construct(frame: Frame, kind: type, args: tuple[Value, ...], options: dict[s
     elif _is_generated(initialiser):
         frame.inputs.guard(class_path(kind, "__init__"), "is", initialiser)
         _initialise_dataclass(frame, instance, initialiser, args, options)
-    elif calls.call(frame, special_method(frame, instance, "__init__"), args, options) is not None:
+    elif calls.call(frame, attributes.special_method(frame, instance, "__init__"), args, options) is not None:
         raise Refusal("__init__ returns a value", array_work=False)
     return instance
 
@@ -80,13 +80,17 @@ def users_operator(frame: Frame, python_operator: Any, *operands: Value, in_plac
     if not any(isinstance(operand, Instance | Record | External) for operand in operands):
         return MISSING
     name, (first, *rest) = python_operator.__name__.strip("_"), operands
-    own = special_method(frame, first, f"__i{name}__" if in_place else f"__{name}__")
+    own = attributes.special_method(frame, first, f"__i{name}__" if in_place else f"__{name}__")
     if own is not None and not any(_has_priority(other, first) for other in rest):
         return _implemented(calls.call(frame, own, tuple(rest), {}))
     if in_place and own is None:
         return MISSING
     is_python_number = type(first) in (int, float) or getattr(first, "python", False)
-    if name in _ARITHMETIC and is_python_number and (mirrored := special_method(frame, rest[0], f"__r{name}__")):
+    if (
+        name in _ARITHMETIC
+        and is_python_number
+        and (mirrored := attributes.special_method(frame, rest[0], f"__r{name}__"))
+    ):
         return _implemented(calls.call(frame, mirrored, (first,), {}))
     if python_operator in (operator.eq, operator.ne) and all(map(_compares_by_identity, operands)):
         return frame.inputs.are_same(*operands) == (python_operator is operator.eq)

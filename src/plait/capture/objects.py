@@ -11,6 +11,13 @@ from plait.capture.paths import Path
 from plait.graph.values import Symbolic, Value
 from plait.ir.expression import Expr, serials
 
+MISSING: Any = object()
+
+
+def in_class(kind: type, name: str) -> Any:
+    """What the class or a base holds under the name. No code runs."""
+    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), MISSING)
+
 
 @dataclass(frozen=True, eq=False)
 class Unread:

@@ -47,6 +47,10 @@ class Path:
         return "value" if self.parent is None else self.parent.label.strip("_")
 
 
+def class_path(kind: type, name: str) -> Path:
+    return Path(None, "constant", kind).attribute(name)
+
+
 class Guard(NamedTuple):
     path: Path
     test: str

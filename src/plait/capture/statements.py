@@ -10,7 +10,7 @@ from typing import NoReturn
 from plait.capture import attributes, containers, expressions, instances, results
 from plait.capture.flow import Join, State
 from plait.capture.frame import Frame
-from plait.capture.objects import Deferred, External, Instance, LocalList
+from plait.capture.objects import MISSING, Deferred, External, Instance, LocalList
 from plait.graph.errors import Refusal
 from plait.graph.values import Array, Composite, Transparent, Value
 from plait.ir import statement as ir
@@ -88,9 +88,7 @@ def _augmented(statement: ast.AugAssign, frame: Frame) -> None:
     def combine(old: Value, operand: Value) -> Value:
         if isinstance(old, Array | Composite):
             return protocols.update(python_operator, frame.graph, old, containers.opened(frame, operand))
-        if (
-            new := instances.users_operator(frame, python_operator, old, operand, in_place=True)
-        ) is not attributes.MISSING:
+        if (new := instances.users_operator(frame, python_operator, old, operand, in_place=True)) is not MISSING:
             return new
         if isinstance(old, LocalList) and isinstance(statement.op, ast.Add) and isinstance(operand, list | tuple):
             containers.grow(frame, old, operand, each=True)

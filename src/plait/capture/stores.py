@@ -72,7 +72,7 @@ class Stores:
         name = self.name_of(owner, key)
         if name is None:
             stem = key if isinstance(key, str) and key.isascii() and key.isidentifier() else "entry"
-            self.places[f"{stem}${len(self.places)}"] = Place(owner, key)
+            self.places[f"{stem}.{len(self.places)}"] = Place(owner, key)
         elif name in flow.stored:
             flow.stored = flow.stored | {name: value}
 

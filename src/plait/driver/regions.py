@@ -17,6 +17,7 @@ from plait.capture.calls import TRANSPARENT_WRAPPERS, is_users_function
 from plait.capture.paths import Path
 from plait.capture.region import Captured, capture_function, capture_site
 from plait.driver.jit import WRAPPER_CODE, binder_for
+from plait.driver.loading import collector_paused
 from plait.driver.overhead import guard_cheaply, is_trifling
 from plait.driver.state import (
     MISS,
@@ -70,7 +71,8 @@ class Session:
         try:
             regions = self.callees[id(function.__code__)]
         except KeyError:
-            regions = FunctionRegions(self, function, is_callee=True) if is_users_function(function) else None
+            with compiler_lock():
+                regions = FunctionRegions(self, function, is_callee=True) if is_users_function(function) else None
             self.callees[id(function.__code__)] = regions
             weakref.finalize(function.__code__, _forget_callee, weakref.ref(self), id(function.__code__))
         if regions is None or (not on_trial and regions.is_idle):
@@ -81,7 +83,7 @@ class Session:
 
 def _forget_callee(reference: weakref.ref[Session], key: int) -> None:
     if (session := reference()) is not None:
-        del session.callees[key]
+        session.callees.pop(key, None)
 
 
 class Region:
@@ -120,7 +122,7 @@ class Region:
                 result = variant(function, values)
                 if result is not MISS:
                     return result
-            with compiler_lock():
+            with compiler_lock(), collector_paused():
                 if tried == len(self.variants):
                     variant, doubts = self._add_variant(function, values), self.doubts
                     break
@@ -258,7 +260,7 @@ class FunctionRegions(Region):
             try:
                 if self.definition is not None and self._splits[answer] is None:
                     self._sites = self._sites or source.Sites(function, self.definition, self._make_site)
-                    self._splits[answer] = source.SplitFunction(self._sites, self.session.wrap_callee)
+                    self._splits[answer] = source.SplitFunction(self._sites, self.session.wrap_callee, compiler_lock())
             except source.SourceUnavailable as error:
                 self._give_up(function, error)
             return self._splits[answer]

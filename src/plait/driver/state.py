@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import threading
 from dataclasses import dataclass
@@ -38,16 +39,20 @@ class Uncompiled(NamedTuple):
         return f"{self.file}:{self.line}: {self.reason}"
 
 
-class _Compiler:
-    lock = threading.RLock()  # expressions are interned and numbered process-wide
+_COMPILER_LOCK = threading.RLock()  # expressions are interned and numbered process-wide
 
 
 def compiler_lock() -> threading.RLock:
-    return _Compiler.lock
+    return _COMPILER_LOCK
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: setattr(_Compiler, "lock", threading.RLock()))
+# A child must not inherit a half-finished compilation. Later hooks run first, and a thread that is compiling may need
+# the locks that these two modules hold across `fork`.
+for _module in ("logging", "plait.runtime.machine"):
+    importlib.import_module(_module)
+os.register_at_fork(
+    before=_COMPILER_LOCK.acquire, after_in_parent=_COMPILER_LOCK.release, after_in_child=_COMPILER_LOCK.release
+)
 
 current_errstate = _extobj_contextvar.get
 quiet_errstate: list[object] = [None]  # the last one seen that neither raises nor calls; comparing with it takes 30 ns

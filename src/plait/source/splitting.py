@@ -78,7 +78,10 @@ class Sites:
 class SplitFunction:
     """The rewritten code for one kind of call. Sites and calls that turn out to do nothing for it leave the code."""
 
-    def __init__(self, sites: Sites, wrap_callee: Callable[[Any, bool], Any]) -> None:
+    def __init__(
+        self, sites: Sites, wrap_callee: Callable[[Any, bool], Any], lock: contextlib.AbstractContextManager[Any]
+    ) -> None:
+        self._lock = lock  # compiling swaps the process's warning filters, which two threads must not do at once
         self._all, self._weaver, self._wrap_callee = sites, sites.weaver, wrap_callee
         self._open = [True] * self._weaver.count
         self._sites: list[Site] = [functools.partial(self._first_visit, k) for k in range(len(self._weaver.places))]
@@ -135,7 +138,7 @@ class SplitFunction:
         if self._binds_to_wait < 0:
             self._is_outdated = False
             self._binds_to_wait = self._patience = 2 * self._patience + 1
-            with contextlib.suppress(RecursionError):  # the caller's stack is nearly full; the old code still works
+            with self._lock, contextlib.suppress(RecursionError):  # on a nearly full stack, the old code still works
                 self._generate()
 
     def _first_visit(self, number: int, *arguments: Any) -> tuple[int, Any]:
