@@ -14,7 +14,9 @@ from plait.ir import statement as ir
 from plait.ir.aliasing import Aliases
 from plait.ir.buffer import Buffer
 from plait.ir.combiner import Combiner
-from plait.ir.expression import Expr
+from plait.ir.expression import DType, Expr, apply, select
+
+_LEAST = Combiner("minimum")
 
 
 @dataclass
@@ -148,21 +150,41 @@ class Stores:
 
     def _narrow_sums(self, count: int) -> None:
         """Goes down to `count` lanes, combining the halves of each partial result."""
-        lanes, expressions = self.lanes, self.expressions
-        wide = lanes.count
+        lanes, wide = self.lanes, self.lanes.count
         for total in self._sums.values():
             lanes.count = wide
             values = [self.memory.load(partial, ()) for partial in total.partials]
-            while lanes.count > count:
-                low, high = zip(*(self._halves(value, part) for value, part in zip(values, total.partials)))
-                lanes.count //= 2
-                names = [expressions.name(half, part.dtype) for half, part in zip(high, total.partials)]
-                values = expressions.combine(total.combiner, low, names)
+            if len(values) == 1:
+                values = [self._folded(total.combiner, values[0], total.partials[0].dtype, count)]
+            elif wide > count:
+                values = self._first_extremes(total, values, count)
+            lanes.count = count
             total.partials = self._partials(total.partials, values)
         lanes.count = count
 
-    def _halves(self, vector: Operand, like: Buffer) -> tuple[Operand, Operand]:
-        lanes, element, count = self.lanes, llvm_type(like.dtype), self.lanes.count
+    def _folded(self, combiner: Combiner, vector: Operand, dtype: DType, count: int) -> Operand:
+        lanes, expressions, wide = self.lanes, self.expressions, self.lanes.count
+        while lanes.count > count:
+            low, high = self._halves(vector, dtype)
+            lanes.count //= 2
+            [vector] = expressions.combine(combiner, [low], [expressions.name(high, dtype)])
+        lanes.count = wide
+        return vector
+
+    def _first_extremes(self, total: _Sum, values: list[Operand], count: int) -> list[Operand]:
+        """Finds the extreme, and then the least position that has it: far shorter than comparing pairs each time."""
+        lanes, expressions, (dtype, counting) = self.lanes, self.expressions, (each.dtype for each in total.partials)
+        extreme = self._folded(Combiner(total.combiner.name[3:] + "imum"), values[0], dtype, count)
+        picks = [lane % count for lane in range(lanes.count)]
+        spread = extreme if count == 1 else lanes.shuffle(extreme, llvm_type(dtype), count, picks)
+        value, best = expressions.name(values[0], dtype), expressions.name(spread, dtype)
+        has_it = apply("equal", value, best) | apply("not_equal", value, value)
+        [last] = _LEAST.identity([counting])
+        positions = expressions.evaluate(select(has_it, expressions.name(values[1], counting), last))
+        return [extreme, self._folded(_LEAST, positions, counting, count)]
+
+    def _halves(self, vector: Operand, dtype: DType) -> tuple[Operand, Operand]:
+        lanes, element, count = self.lanes, llvm_type(dtype), self.lanes.count
         if count == 2:
             return lanes.extract(vector, element, 0), lanes.extract(vector, element, 1)
         low, high = (

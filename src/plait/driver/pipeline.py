@@ -16,6 +16,7 @@ from plait.fusion.updates import combine_updates
 from plait.fusion.versions import version_writes
 from plait.ir.statement import Program
 from plait.runtime import Target
+from plait.schedule.accumulators import accumulate_in_registers
 from plait.schedule.blas import offer_to_blas
 from plait.schedule.blocks import block_contractions
 from plait.schedule.dependence import find_independent_loops
@@ -52,6 +53,6 @@ def stages(program: Program, target: Target) -> Iterator[tuple[str, Program]]:
     yield "loops", program
 
     # Threads come after scalarization, so that small sums are registers, and before vectors, which go inside chunks.
-    program = divide_among_threads(scalarize(block_contractions(program, target)))
+    program = divide_among_threads(accumulate_in_registers(scalarize(block_contractions(program, target))))
     program = sum_in_blocks(prefetch_gathered_rows(prefetch_next_rows(choose_vectors(program, target.vector_bytes))))
     yield "scheduled", free_after_last_use(program)

@@ -94,20 +94,26 @@ def _long_axes(store: ir.Store) -> list[Variable]:
 
 
 def vector_axis(store: ir.Store) -> Variable | None:
-    """For a contraction, a reduction in which no operand spans the whole space, the kept axis to put vectors across.
+    """The kept axis to put vectors across, for a reduction that reuses what it loads: a contraction, in which no
+    operand spans the whole space, or one over gathered rows or sliding windows.
 
     Each lane then has its own sum in a register, and nothing is added across lanes.
     """
     long = _long_axes(store)
     kept = [axis for axis in kept_axes(store) if axis in long]
-    spanning = [load for load in ir.loads(store) if load.variables.issuperset(long)]
-    if len(kept) < 2 or len(kept) == len(long) or not all(load.buffers - {load.value} for load in spanning):
+    if not kept or len(kept) == len(long):
         return None
     steps = paces(store.buffers[0], store.indices, kept)
-    axis = kept[steps.index(min(steps))]
+    axis, summed = kept[steps.index(min(steps))], [each for each in long if each not in kept]
+    spanning = [load for load in ir.loads(store) if load.variables.issuperset(long)]
+    windows = [load for load in spanning if any(axis in at.variables and at.variables & {*summed} for at in load.args)]
     if any(axis in extent.variables for extent in store.extents):
         return None
-    return None if any(paces(load.value, load.args, [axis]) != [1] for load in spanning) else axis
+    if any(paces(load.value, load.args, [axis]) != [1] for load in spanning):
+        return None
+    if windows and not any(at.buffers for load in windows for at in load.args):
+        return axis if windows == spanning else None
+    return axis if len(kept) > 1 and all(load.buffers - {load.value} for load in spanning) else None
 
 
 def loop_order(store: ir.Store) -> list[Variable]:

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from plait.fusion.costs import is_small
+from plait.fusion.costs import cost, is_small
 from plait.ir import index
 from plait.ir import statement as ir
 from plait.ir.bounds import slope
 from plait.ir.expression import INT64, ZERO, Expr, Variable, apply
 from plait.ir.rewrite import Copier, Substitution, map_body
 
+RUN_BYTES = 16  # neighbouring elements that the code generator loads at once for a lane
 _TILE = 64
+_BRIEF = 16  # instructions
 
 
 def map_loops(program: ir.Program, change: Callable[[ir.For], ir.Body]) -> ir.Program:
@@ -135,20 +137,30 @@ def _in_tiles(loop: ir.For) -> ir.For | None:
             outer is not None and step is not None and outer.is_constant and outer is not ZERO and not step.is_constant
         )
 
-    if not any(map(is_transposed, ir.accesses(last.body))):
+    if not (transposed := list(filter(is_transposed, ir.accesses(last.body)))):
         return None
     tiles = [index.axis(index.divide(each.stop + _TILE - 1, _TILE)[0], "tile") for each in (loop, last)]
-    body = last.body
-    for cut, tile in ((last, tiles[1]), (loop, tiles[0])):
-        stop = apply("minimum", tile * _TILE + _TILE, cut.stop)
-        body = [replace(cut, body=body, start=tile * _TILE, stop=stop, whole=cut.stop)]
+    rows, columns = (
+        replace(
+            cut,
+            body=last.body,
+            start=tile * _TILE,
+            stop=apply("minimum", tile * _TILE + _TILE, cut.stop),
+            whole=cut.stop,
+        )
+        for cut, tile in zip((loop, last), tiles)
+    )
+    size = min(access.dtype.itemsize for access in transposed)
+    is_brief = cost(expression for each in last.body for expression in each.expressions()) <= _BRIEF
+    runs = in_runs(rows, RUN_BYTES // size if size >= 4 and is_brief else 1)
+    body: ir.Body = [replace(each, body=[replace(columns, body=each.body)]) for each in runs]
     across = replace(last, body=body, variable=tiles[1], stop=index.divide(last.stop + _TILE - 1, _TILE)[0])
     for middle in reversed(nest[1:-1]):
         across = replace(middle, body=[across])
     return replace(loop, body=[across], variable=tiles[0], stop=index.divide(loop.stop + _TILE - 1, _TILE)[0])
 
 
-def in_runs(loop: ir.For, length: int) -> ir.Body:
+def in_runs(loop: ir.For, length: int) -> list[ir.For]:
     """The loop with `length` trips spelled out in each, so that neighbouring loads can be one, and then the rest."""
     count = apply("right_shift", apply("maximum", loop.stop - loop.start, 0), length.bit_length() - 1)
     run = Variable(loop.variable.name, INT64, ZERO)

@@ -14,10 +14,11 @@ from plait.fusion.costs import cost, is_small
 from plait.ir import statement as ir
 from plait.ir.buffer import Buffer
 from plait.ir.estimate import SCATTERED, paces
-from plait.ir.expression import INT64, ONE, TRUE, ZERO, Expr, Variable, apply, constant, product, walk
+from plait.ir.expression import INT64, ONE, TRUE, ZERO, Expr, Variable, apply, cast, constant, product, walk
 from plait.ir.rewrite import Substitution, rebuild, substitute
 from plait.runtime import Target
-from plait.schedule.loops import in_runs
+from plait.schedule.loops import RUN_BYTES, in_runs
+from plait.schedule.streams import NARROW_TERMS, narrow_term
 from plait.schedule.tiles import Cut, pieces_of, rounded_up
 
 TILE_ROWS = 6  # by 2 or 4 vectors fills 16 or 32 registers, and 6 rows a page apart still fit an 8-way cache
@@ -34,7 +35,10 @@ class Product:
     """
 
     def __init__(self, store: ir.Store, extents: Extents, is_left: Callable[[Expr], bool], column: Variable) -> None:
-        self.store, self.value = store, store.values[0]
+        # A float32 sum has a float64 total, but its slabs are short enough to be added up as they are.
+        narrow = narrow_term(store)
+        self.store, self.value = store, store.values[0] if narrow is None else narrow
+        self.slab = _SLAB if narrow is None else NARROW_TERMS
         self.left: list[Expr] = []
         self.right: list[Expr] = []
         self.mixed: list[Expr] = []
@@ -114,14 +118,16 @@ class Kernel:
         self.height = TILE_ROWS if source.is_cheap else 2
         axis = next(axis for axis, extent in source.summed.items() if not is_small(extent))
         others = product(extent for each, extent in source.summed.items() if each is not axis)
-        most = constant(_SLAB) if others is ONE else pieces_of(constant(_SLAB), apply("maximum", others, 1))
+        most = pieces_of(constant(source.slab), ONE if others is ONE else apply("maximum", others, 1))
         self.slabs = Cut("slab", axis, source.summed[axis], pieces_of(source.summed[axis], most))
         self.depth = [self.slabs.size if each is axis else extent for each, extent in source.summed.items()]
         self.term = [self.slabs.place if each is axis else each for each in source.summed]
         self.panel, self.lane = Variable("panel", INT64, ZERO), Variable("lane", INT64, ZERO)
         self.buffers: list[Buffer] = []
         if place is None:
-            sums = self._buffer("sums", source.value, [*source.kept.values(), rows.size, columns.size + _LINE])
+            sums = self._buffer(
+                "sums", source.store.values[0], [*source.kept.values(), rows.size, columns.size + _LINE]
+            )
             place = sums.load(*source.kept, rows.place, columns.place)
         self.place = place
 
@@ -198,7 +204,7 @@ class Kernel:
         if across > _LINE and _pace([part], axes[-1]) == 1:
             [last] = self._over(axes[-1:], store)
             assert isinstance(last, ir.For)
-            body = self._over(axes[:-1], in_runs(last, 16 // part.dtype.itemsize))
+            body = self._over(axes[:-1], [*in_runs(last, RUN_BYTES // max(part.dtype.itemsize, 4))])
             packing.append(self._over_panels([self._over_lanes(body, self.native, self.native)]))
         else:
             lanes = self.width if across <= 1 and cost([part]) <= _CHEAP else self.native
@@ -219,11 +225,12 @@ class Kernel:
             terms.append(ir.Store((total,), (), (substitute(term, {rows.variable: row}),), combiner))
             place, old = (
                 substitute(self.place, {rows.variable: row, self.columns.variable: column}),
-                Variable("old", term.dtype),
+                Variable("old", self.place.dtype),
             )
-            first.append(ir.Store((place.value,), place.args, (total.load(),)))
+            new = cast(total.load(), place.dtype)
+            first.append(ir.Store((place.value,), place.args, (new,)))
             reads.append(ir.Let(old, place))
-            later.append(ir.Store((place.value,), place.args, combiner.combine([old], [total.load()])))
+            later.append(ir.Store((place.value,), place.args, combiner.combine([old], [new])))
         closing = ir.If(apply("equal", self.slabs.piece, 0), first, reads + later)
         body = [*opening, *self._over(list(self.source.summed), terms), closing]
         panels = self._over_panels([self._over_lanes(body, self.width, self.native)])

@@ -15,7 +15,7 @@ from plait.ir.expression import FLOAT32, FLOAT64, INT64, UINT64, ZERO, Expr, Var
 from plait.ir.rewrite import rebuild, substitute
 from plait.schedule.loops import declared_in, map_loops
 
-_TRIPS_PER_BLOCK = 64  # each lane adds this many terms in float32, so the error stays that of a pairwise sum
+NARROW_TERMS = 64  # each lane adds this many terms in float32, so the error stays that of a pairwise sum
 _BUSY_LOOP = 10  # instructions a vector from which memory sits idle
 _ROWS_AHEAD = 16  # gathered rows in flight
 _CACHED_BYTES = 1 << 20
@@ -26,12 +26,11 @@ def sum_in_blocks(program: ir.Program) -> ir.Program:
     return map_loops(program, _in_blocks)
 
 
-def _narrow_term(statement: ir.Statement, own: set[object]) -> Expr | None:
-    if isinstance(statement, ir.Store) and statement.combiner == ADD and not statement.indices:
-        [value] = statement.values
-        if value.op == "cast" and (value.dtype, value.args[0].dtype) == (FLOAT64, FLOAT32):
-            return None if statement.buffers[0] in own else value.args[0]
-    return None
+def narrow_term(store: ir.Store) -> Expr | None:
+    """The float32 term of a sum that is kept in float64."""
+    value = store.values[0]
+    is_widened = value.op == "cast" and (value.dtype, value.args[0].dtype) == (FLOAT64, FLOAT32)
+    return value.args[0] if is_widened and store.combiner == ADD else None
 
 
 def _in_blocks(loop: ir.For) -> ir.Body:
@@ -39,7 +38,9 @@ def _in_blocks(loop: ir.For) -> ir.Body:
     opening: ir.Body = []
     closing: ir.Body = []
     for position, store in enumerate(body):
-        if (term := _narrow_term(store, own)) is not None and isinstance(store, ir.Store):
+        if not isinstance(store, ir.Store) or store.indices or store.buffers[0] in own:
+            continue
+        if (term := narrow_term(store)) is not None:
             part = Buffer("block_total", FLOAT32)
             opening += [ir.Declare(part), ir.Store((part,), (), (constant(0, FLOAT32),))]
             body[position] = replace(store, buffers=(part,), values=(term,))
@@ -47,7 +48,7 @@ def _in_blocks(loop: ir.For) -> ir.Body:
     inner_vectors = any(isinstance(each, ir.For) and each.lanes > 1 for each in ir.every_statement(body))
     if not opening or inner_vectors:
         return [loop]
-    size = _TRIPS_PER_BLOCK * loop.lanes
+    size = NARROW_TERMS * loop.lanes
     count = apply("right_shift", loop.stop - loop.start + size - 1, size.bit_length() - 1)
     block = index.axis(count, "block")
     start = loop.start + block * size
@@ -59,21 +60,23 @@ def prefetch_next_rows(program: ir.Program) -> ir.Program:
     """A kernel that makes several passes over a row would wait for memory in one and leave it idle in the others.
     So its busiest pass asks for the next row of every array that they stream through.
     """
-    return map_loops(program, lambda loop: [_with_prefetches(loop)])
+    loops = [each for each in ir.every_statement(program.body) if isinstance(each, ir.For) and each.generated]
+    near = declared_in([statement for loop in loops for statement in loop.body])  # rows and blocks are in cache
+    return map_loops(program, lambda loop: [_with_prefetches(loop, near)])
 
 
-def _with_prefetches(loop: ir.For) -> ir.For:
+def _with_prefetches(loop: ir.For, near: set[object]) -> ir.For:
     passes = [each for each in loop.body if isinstance(each, ir.For) and each.lanes > 1 and not each.across]
     if len(passes) < 2 or not loop.generated:
         return loop
     work = [cost(expression for inner in each.body for expression in inner.expressions()) for each in passes]
-    busiest, own = passes[work.index(max(work))], declared_in(loop.body)
+    busiest = passes[work.index(max(work))]
     streams: dict[Buffer, Expr] = {}
     for each in passes if max(work) >= _BUSY_LOOP else ():
         for access in ir.accesses(each.body) if each is not busiest and each.stop is busiest.stop else ():
             buffer, offset = access.value, access.value.offset(access.args)
             along = slope(offset, each.variable) is constant(access.dtype.itemsize)
-            if along and buffer not in own and loop.variable in offset.variables and not offset.buffers:
+            if along and buffer not in near and loop.variable in offset.variables and not offset.buffers:
                 streams[buffer] = substitute(
                     offset, {loop.variable: loop.variable + 1, each.variable: busiest.variable}
                 )

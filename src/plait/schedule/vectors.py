@@ -9,7 +9,7 @@ from plait.ir import index
 from plait.ir import statement as ir
 from plait.ir.aliasing import Aliases
 from plait.ir.bounds import slope
-from plait.ir.expression import ZERO, Expr, apply, constant, walk
+from plait.ir.expression import ZERO, Expr, apply, constant, terms, walk
 from plait.ir.rewrite import Copier
 from plait.schedule.loops import declared_in, has_loop
 
@@ -67,14 +67,19 @@ def _suits_vectors(loop: ir.For) -> bool:
         return False
     own = declared_in(loop.body) | {each.variable for each in statements if isinstance(each, ir.Let)}
     together = apart = 0
+    runs = set()  # neighbours that are strided alike are loaded together and transposed
     for access in _accesses(loop):
-        step = slope(access.value.offset(access.args), loop.variable)
+        offset = access.value.offset(access.args)
+        step = slope(offset, loop.variable)
         if step is None or not own.isdisjoint(access.buffers | access.variables):
             apart += 1
         elif step.is_constant and abs(step.value) <= WIDEST_INTERLEAVING * access.dtype.itemsize:
             together += step is not ZERO
         else:
-            apart += 1
+            runs.add((access.value, offset - terms(offset).get((), 0)))
+    apart += len(runs)
+    if loop.across and has_loop(loop.body):
+        return True  # even lanes that are loaded one by one break the chain of a sum
     return not apart or cost(_expressions(loop)) + together >= 3 * apart
 
 
@@ -92,7 +97,7 @@ def _widened(loop: ir.For, vector_bytes: int, aliases: Aliases) -> ir.For:
     vectors = 2
     if interleaved or work > _LONG_BODY or (sums > 2 and not loop.across):
         vectors = 1
-    elif not loop.across and work <= _SHORT_BODY and (sums == 1 or work > _TRIVIAL_BODY):
+    elif work <= _SHORT_BODY and (sums == 1 or work > _TRIVIAL_BODY) and not (loop.across and _walks_lists(loop)):
         vectors = 4
     if loop.stop.buffers:
         vectors = min(vectors, 2 if work <= _TRIVIAL_BODY else 1)
@@ -114,11 +119,14 @@ def _widened(loop: ir.For, vector_bytes: int, aliases: Aliases) -> ir.For:
     return replace(loop, lanes=lanes, tail=0 if divisible else 1 if interleaved else native, repeats=repeats)
 
 
+def _walks_lists(loop: ir.For) -> bool:
+    return any(isinstance(each, ir.For) and each.stop.buffers for each in ir.every_statement(loop.body))
+
+
 def _in_one_sweep(loop: ir.For) -> ir.Body:
     """Each trip across walks a list of gathered rows, so a loop of twice the lanes goes first and makes fewer walks."""
-    walks = any(isinstance(each, ir.For) and each.stop.buffers for each in ir.every_statement(loop.body))
     lanes = 2 * loop.lanes
-    if not (loop.across and walks) or lanes > _MOST_LANES or cost(_expressions(loop)) > _SHORT_BODY:
+    if not (loop.across and _walks_lists(loop)) or lanes > _MOST_LANES or cost(_expressions(loop)) > _SHORT_BODY:
         return [loop]
     middle = loop.start + apply("bitwise_and", apply("maximum", loop.stop - loop.start, 0), -lanes)
     wide = replace(loop, stop=middle, lanes=lanes, tail=0)
