@@ -73,14 +73,14 @@ def build(row, names):
     return scope["row"]
 
 
-def _inputs_of(row, given):
+def inputs_of(row, given):
     used = {node.id for node in ast.walk(ast.parse(row)) if isinstance(node, ast.Name)}
     return {name: value for name, value in (INPUTS | given).items() if name in used}
 
 
 def agrees(row, *, raises=False, exact=False, **given):
     """`raises` says what the row is for, so that a slip in it cannot pass as two equal exceptions."""
-    inputs = _inputs_of(row, given)
+    inputs = inputs_of(row, given)
     function = build(row, inputs)
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -94,7 +94,7 @@ def agrees(row, *, raises=False, exact=False, **given):
 
 
 def refuses(row):
-    inputs = _inputs_of(row, {})
+    inputs = inputs_of(row, {})
     function = build(row, inputs)
     with pytest.raises(plait.CompileError) as refusal:
         check(function, *inputs.values())

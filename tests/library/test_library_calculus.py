@@ -34,8 +34,6 @@ def test_error(row):
 
 
 @rows("""
-    np.gradient(v, w)
-    np.gradient(v, edge_order=2)
 """)
 def test_refusal(row):
     refuses(row)

@@ -49,8 +49,9 @@ def test_error(row):
 
 
 @rows("""
-    np.exp(small)
-    v * 1j
+    np.sqrt(w, where=flags)[flags]
+    (v * 1j).astype(float)
+    scipy.special.yn(w, w)
 """)
 def test_refusal(row):
     refuses(row)

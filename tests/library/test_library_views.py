@@ -60,8 +60,8 @@ def test_error(row):
 
 
 @rows("""
-    v.astype(np.float16)
-    np.zeros(3, complex)
+    v.astype(">f8")
+    np.zeros(3, object)
 """)
 def test_refusal(row):
     refuses(row)

@@ -33,7 +33,7 @@ _PARTS = {"real": real, "imag": imag}
 
 
 def split_complex_numbers(program: ir.Program) -> ir.Program:
-    statements = list(ir.every_statement(program.body))
+    statements = list(ir.every_statement(program.guards + program.body))
     things: list[Expr | Buffer] = [item if isinstance(item, Variable) else item.buffer for item in program.inputs]
     things += [each.buffer for each in statements if isinstance(each, ir.Declare)]
     things += walk(expression for each in statements for expression in each.expressions())
@@ -46,6 +46,7 @@ def split_complex_numbers(program: ir.Program) -> ir.Program:
     return replace(
         program,
         inputs=inputs,
+        guards=split.body(program.guards),
         body=split.body(program.body),
         overlaps=[(split.whole(first), split.whole(second)) for first, second in program.overlaps],
         disjoint=[(split.whole(first), split.whole(second)) for first, second in program.disjoint],

@@ -14,6 +14,7 @@ from plait.ir.buffer import Buffer, Shape
 from plait.ir.estimate import memory_order, paces
 from plait.ir.expression import (
     BOOL,
+    COMPLEX128,
     FLOAT64,
     INT64,
     ONE,
@@ -32,8 +33,8 @@ from plait.ir.statement import Window
 
 Value = Any
 IndexMap = Callable[..., Sequence[Expr]]
-PYTHON_DTYPES: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64}
-_DTYPES = {dtype: dtype for dtype in map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split())}  # noqa: SIM905
+PYTHON_DTYPES: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64, complex: COMPLEX128}
+_DTYPES = {dtype: dtype for dtype in map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split())}  # noqa: SIM905
 
 
 def supported(dtype: DType) -> DType:
@@ -224,9 +225,11 @@ class Transparent:
 
 def is_static(value: Value) -> bool:
     """Whether the value is immutable plain data, so that Python may compute with it at compile time."""
+    if isinstance(value, Record):  # its class may give it another meaning
+        return False
     if isinstance(value, tuple | frozenset):
         return all(map(is_static, value))
     if isinstance(value, slice):
         return is_static((value.start, value.stop, value.step))
-    plain = int | float | str | range | type | np.dtype | np.generic
+    plain = int | float | complex | str | range | type | np.dtype | np.generic
     return value is None or value is ... or isinstance(value, plain)

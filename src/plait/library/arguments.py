@@ -28,6 +28,7 @@ from plait.ir.expression import (
     cast,
     constant,
 )
+from plait.library.tables import METHODS
 
 SMALL_EXTENT = 4  # extents up to this are compiled in, so that their loops unroll into registers
 LONGEST_LITERAL = 256
@@ -37,6 +38,8 @@ def as_array(graph: Graph, value: Value, dtype: DType | None = None) -> Array:
     """`np.asarray`. `dtype` applies only to what is not an array yet."""
     if isinstance(value, Array):
         return value
+    if (type(value), "__array__") in METHODS:
+        return as_array(graph, METHODS[type(value), "__array__"](graph, value))
     if isinstance(value, range):
         value = Range.of(value)
     if isinstance(value, Range):

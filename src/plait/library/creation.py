@@ -8,13 +8,12 @@ import numpy as np
 
 from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal, as_the_program_would
-from plait.graph.values import Array, Scalar, Value, as_scalar
+from plait.graph.values import Array, Composite, Scalar, Value, as_scalar
 from plait.ir import index
-from plait.ir.expression import FLOAT64, INT64, DType, Expr, apply, cast, select
+from plait.ir.expression import FLOAT64, DType, Expr, apply, cast
 from plait.library.arguments import (
     as_array,
     as_dtype,
-    as_extent,
     as_flag,
     as_integer,
     as_order,
@@ -23,9 +22,9 @@ from plait.library.arguments import (
     is_contiguous,
 )
 from plait.library.broadcasting import stretch
-from plait.library.indexing import set_item, trip_count
+from plait.library.indexing import set_item
 from plait.library.tables import FUNCTIONS, function, method
-from plait.library.ufuncs import as_operand, result_dtype
+from plait.library.ufuncs import as_operand
 from plait.library.views import with_rank
 
 
@@ -94,7 +93,7 @@ def array(
     wanted, order = as_dtype(dtype, source.dtype), order or "K"
     if copy is False or isinstance(copy, Scalar):
         raise Refusal("copy=False is not supported")
-    may_keep = wanted == source.dtype and (copy is None or source is not object)
+    may_keep = wanted == source.dtype and (copy is None or not isinstance(object, Array | Composite))
     keeps = may_keep and (order in "KA" or is_contiguous(graph, source, as_order(graph, order, source)))
     result = source if keeps else _copy(graph, source, wanted, order)
     return with_rank(result, graph.static(ndmin, "the rank"))
@@ -136,67 +135,8 @@ def _numpy_scalar(dtype: DType, graph: Graph, value: Value = 0) -> Value:
     return graph.scalar(convert(graph, scalar, dtype) if scalar.python else cast(scalar.expression, dtype))
 
 
-for _code in "?bhilBHILfd":
+for _code in "?bhilBHILefdFD":
     FUNCTIONS[np.dtype(_code).type] = functools.partial(_numpy_scalar, np.dtype(_code))
-
-
-def _numbers(*values: Value) -> list[Scalar]:
-    scalars = [as_scalar(value) for value in values]
-    if any(scalar is None for scalar in scalars):
-        raise Refusal("the ends of a range must be numbers")
-    return [scalar for scalar in scalars if scalar is not None]
-
-
-@function(np.arange)
-def arange(graph: Graph, start: Value, stop: Value = None, step: Value = 1, dtype: Value = None) -> Array:
-    ends = _numbers(*((0, start) if stop is None else (start, stop)), step)
-    if all(end.dtype.kind == "i" for end in ends):
-        first, last, stride = (as_integer(graph, end) for end in ends)
-        wanted = as_dtype(dtype, INT64)
-        graph.check(~index.equal(stride, 0), ZeroDivisionError("division by zero"))
-        count = trip_count(graph, first, last, stride)
-        if wanted.kind == "b":
-            raise Refusal("arange is not supported for bool")
-        if wanted.kind in "iu":
-            for position in (0, 1):  # NumPy converts the first two elements as Python ints
-                convert(graph, Scalar(select(index.less(position, count), first + position * stride, 0), True), wanted)
-            return graph.define([count], lambda i: cast(first + i * stride, wanted))
-    elif all(end.dtype.kind == "i" or end.dtype == FLOAT64 for end in ends):
-        first, last, stride = (cast(end.expression, FLOAT64) for end in ends)
-        wanted = as_dtype(dtype, FLOAT64)
-        if wanted.kind != "f":
-            raise Refusal("arange with float steps is supported for float results")
-        trips = apply("ceil", (last - first) / stride)
-        graph.check((apply("absolute", trips) < 2.0**48) & apply("isfinite", stride), None)
-        count = cast(apply("maximum", trips, 0), INT64)
-        count = count if count.is_constant else graph.let(count, extent=True)
-    else:
-        raise Refusal("arange is supported for signed integers and float64")
-    origin = cast(first, wanted)
-    delta = cast(first + stride, wanted) - origin
-    return graph.define([count], lambda i: origin + cast(i, wanted) * delta)
-
-
-@function(np.linspace)
-def linspace(
-    graph: Graph, start: Value, stop: Value, num: Value = 50, endpoint: Value = True, *, dtype: Value = None
-) -> Array:
-    ends = _numbers(start, stop)
-    working = result_dtype(*ends, *_numbers(0.0))
-    first, last = (cast(end.expression, working) for end in ends)
-    count, closed = as_extent(graph, as_integer(graph, num)), as_flag(graph, endpoint)
-    wanted = as_dtype(dtype, working)
-    divisions = cast(index.maximum(count - int(closed), 1), working)
-    step = graph.let((last - first) / divisions)
-
-    def element(i: Expr) -> Expr:
-        position = cast(i, working)
-        value = select(apply("equal", step, 0), position / divisions * (last - first), position * step) + first
-        if closed:
-            value = select(index.equal(i, index.maximum(count - 1, 1)), last, value)
-        return cast(apply("floor", value) if wanted.kind in "iu" else value, wanted)
-
-    return graph.define([count], element)
 
 
 @function(np.eye)
@@ -208,3 +148,12 @@ def eye(graph: Graph, N: Value, M: Value = None, k: Value = 0, dtype: Value = No
 
 
 function(np.identity)(lambda graph, n, dtype=None: eye(graph, n, dtype=dtype))
+
+
+@function(np.asarray_chkfinite)
+def asarray_chkfinite(graph: Graph, a: Value, dtype: Value = None, order: Value = None) -> Array:
+    result = asarray(graph, a, dtype, order)
+    graph.check_each(
+        result.shape, lambda *at: apply("isfinite", result.at(*at)), ValueError("the array has inf or NaN")
+    )
+    return result

@@ -1,13 +1,12 @@
-"""Python's own numbers at run time: checked 64-bit ints, floats that raise, and the `math` module."""
+"""Python's own numbers at run time: checked 64-bit ints, and floats that raise."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
 
 from plait.graph.builder import Graph
-from plait.graph.errors import Invalid, Refusal
+from plait.graph.errors import Invalid, Refusal, as_the_program_would
 from plait.graph.values import PYTHON_DTYPES, Array, Scalar, Value, as_scalar
 from plait.ir import index
 from plait.ir.bounds import fits_int64, interval
@@ -23,7 +22,6 @@ from plait.ir.expression import (
     Variable,
     apply,
     cast,
-    select,
     terms,
 )
 from plait.library import python_complex
@@ -184,49 +182,7 @@ for _original, _rounding in {
 
 @function(float)
 def to_float(graph: Graph, value: Value = 0.0, /) -> Value:
+    if isinstance(value, str):  # such as "inf"
+        with as_the_program_would():
+            return float(value)
     return graph.number(cast(as_number(graph, value), FLOAT64))
-
-
-def _math(op: str, arity: int, graph: Graph, *values: Value) -> Value:
-    if op == "hypot" and len(values) > arity:
-        values = (_math(op, arity, graph, *values[:-1]), values[-1])
-    if len(values) != arity:
-        raise Refusal(f"math's {op} is supported with {arity} argument(s)", array_work=False)
-    args = [cast(as_number(graph, value), FLOAT64) for value in values]
-    result = c_power(*args) if op == "power" else apply(op, *args)
-    if op in _DOMAINS:
-        graph.check(~_DOMAINS[op](*args), ValueError("math domain error"))
-    if op in ("exp", "exp2", "expm1", "sinh", "cosh", "power"):
-        finite = apply("isfinite", args[0]) & apply("isfinite", args[-1])
-        graph.check(~(finite & apply("isinf", result)), OverflowError("math range error"))
-    return graph.number(result)
-
-
-def _outside_power(base: Expr, exponent: Expr) -> Expr:
-    fractional = apply("not_equal", apply("floor", exponent), exponent)
-    undefined = select(apply("equal", base, 0), exponent < 0, (base < 0) & fractional)
-    return undefined & apply("isfinite", base) & apply("isfinite", exponent)
-
-
-_DOMAINS: dict[str, Callable[..., Expr]] = {  # where each raises
-    "sqrt": lambda x: x < 0,
-    "log1p": lambda x: x <= -1,
-    "arccosh": lambda x: x < 1,
-    "arctanh": lambda x: apply("absolute", x) >= 1,
-    "power": _outside_power,
-    "fmod": lambda x, y: (apply("isinf", x) | apply("equal", y, 0)) & ~apply("isnan", x) & ~apply("isnan", y),
-    **dict.fromkeys(("log", "log2", "log10"), lambda x: x <= 0),
-    **dict.fromkeys(("sin", "cos", "tan"), lambda x: apply("isinf", x)),
-    **dict.fromkeys(("arcsin", "arccos"), lambda x: apply("absolute", x) > 1),
-}
-_UNARY = "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh erf erfc fabs isnan isinf isfinite"
-for _name in (*_UNARY.split(), "degrees", "radians", "asin", "acos", "atan", "asinh", "acosh", "atanh"):
-    FUNCTIONS[getattr(math, _name)] = functools.partial(_math, f"arc{_name[1:]}" if _name[0] == "a" else _name, 1)
-for _name, _op in {
-    "atan2": "arctan2",
-    "pow": "power",
-    "hypot": "hypot",
-    "copysign": "copysign",
-    "fmod": "fmod",
-}.items():
-    FUNCTIONS[getattr(math, _name)] = functools.partial(_math, _op, 2)

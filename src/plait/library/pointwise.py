@@ -10,7 +10,7 @@ import numpy as np
 
 from plait.graph.builder import Graph
 from plait.graph.errors import Refusal
-from plait.graph.values import Array, Scalar, Value, as_scalar
+from plait.graph.values import Array, Scalar, Value, as_scalar, is_static
 from plait.ir import index
 from plait.ir.expression import FLOAT64, Expr, all_of, apply, cast, complex_of, constant, imag, part_dtype, real, select
 from plait.library.arguments import as_array, as_flag, as_order
@@ -119,3 +119,22 @@ def array_equal(graph: Graph, a1: Value, a2: Value, equal_nan: Value = False) ->
     if x.rank != y.rank or not graph.decide(all_of(map(index.equal, x.shape, y.shape)), "whether the shapes are equal"):
         return False
     return _all(graph, _or_both_nan(graph, call_ufunc(graph, np.equal, x, y), x, y, equal_nan))
+
+
+@function(np.array_equiv)
+def array_equiv(graph: Graph, a1: Value, a2: Value) -> Value:
+    if isinstance(a1, list | tuple) or isinstance(a2, list | tuple):
+        raise Refusal("array_equiv is not supported on sequences")
+    x, y = as_array(graph, a1), as_array(graph, a2)
+    fits = (index.equal(m, n) | index.equal(m, 1) | index.equal(n, 1) for m, n in zip(x.shape[::-1], y.shape[::-1]))
+    return graph.decide(all_of(fits), "whether the shapes broadcast") and _all(graph, call_ufunc(graph, np.equal, x, y))
+
+
+function(np.fix)(lambda graph, x, out=None: call_ufunc(graph, np.trunc, x, out=out))
+
+
+@function(np.isscalar)
+def isscalar(graph: Graph, element: Value) -> bool:
+    if not (is_static(element) or isinstance(element, Array | Scalar | list | tuple)):
+        raise Refusal("isscalar is supported on numbers, arrays and sequences", array_work=False)
+    return isinstance(element, Scalar) or (is_static(element) and np.isscalar(element))

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import cmath
+import functools
+import math
 import sys
 
 from plait.elementary import complex_numbers
 from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal
 from plait.graph.values import Value, as_scalar
-from plait.ir.expression import COMPLEX128, FLOAT64, Expr, apply, cast, complex_of, constant, imag, real
-from plait.library.tables import function
+from plait.ir.expression import COMPLEX128, FLOAT64, Expr, apply, branch, cast, complex_of, constant, imag, real, select
+from plait.library.tables import FUNCTIONS, function
 
 _LARGEST_WHOLE_EXPONENT = 100  # up to here Python multiplies
 _MIXES_MODES = sys.version_info >= (3, 14)  # a real operand is no longer made complex first
@@ -22,6 +24,13 @@ def _divide(graph: Graph, z: Expr, w: Expr) -> Expr:
     return complex_of(first / bottom, second / bottom)
 
 
+def _polar_power(z: Expr, w: Expr) -> Expr:
+    size, angle, turns = apply("absolute", z), apply("arctan2", imag(z), real(z)), apply("not_equal", imag(w), 0)
+    length = apply("power", size, real(w)) / select(turns, apply("exp", angle * imag(w)), 1)
+    angle = angle * real(w) + select(turns, imag(w) * apply("log", size), -0.0)
+    return complex_of(length * apply("cos", angle), length * apply("sin", angle))
+
+
 def _power(graph: Graph, z: Expr, w: Expr) -> Expr:
     limit = _LARGEST_WHOLE_EXPONENT
     if w.is_constant and w.value in range(-limit, limit + 1):
@@ -30,8 +39,8 @@ def _power(graph: Graph, z: Expr, w: Expr) -> Expr:
     else:
         undefined = complex_numbers.is_zero(z) & ((real(w) < 0) | apply("not_equal", imag(w), 0))
         graph.check(~undefined, ZeroDivisionError("zero to a negative or complex power"))
-        graph.check(apply("isfinite", z) & apply("isfinite", w), None)
-        result = graph.let(apply("power", z, w))
+        is_whole = apply("equal", w, cast(apply("rint", real(w)), w.dtype)) & (apply("absolute", real(w)) <= limit)
+        result = graph.let(branch(is_whole | complex_numbers.is_zero(z), apply("power", z, w), _polar_power(z, w)))
     graph.check(~apply("isinf", result), OverflowError("complex exponentiation"))
     return result
 
@@ -63,6 +72,7 @@ def _number(value: Value) -> Expr:
     return cast(scalar.expression, COMPLEX128)
 
 
+@function(complex)
 def make_complex(graph: Graph, real: Value = 0, imag: Value = None) -> Value:
     if imag is None:
         return graph.number(_number(real))
@@ -72,16 +82,18 @@ def make_complex(graph: Graph, real: Value = 0, imag: Value = None) -> Value:
 
 
 def _cmath(op: str, graph: Graph, value: Value, /) -> Value:
-    z = _number(value)
+    z, outside = _number(value), ValueError("math domain error")
     result = graph.let(apply(op, z))
-    if result.dtype.kind == "c":
-        outside = ValueError("math domain error")
-        if op == "log":
-            graph.check(~complex_numbers.is_zero(z), outside)
-        elif op != "sqrt":  # the part that turns may not be infinite, and the other may not overflow
-            graph.check(apply("isfinite", z), None)
-            graph.check(~apply("isinf", result), OverflowError("math range error"))
+    if op == "log":
+        graph.check(~complex_numbers.is_zero(z), outside)
+    elif op == "exp":
+        graph.check(~(apply("isinf", imag(z)) & (real(z) > -math.inf)), outside)
+        graph.check(~(apply("isfinite", z) & apply("isinf", result)), OverflowError("math range error"))
     return graph.number(result)
+
+
+for _name in ("exp", "log", "sqrt", "isnan", "isinf", "isfinite"):
+    FUNCTIONS[getattr(cmath, _name)] = functools.partial(_cmath, _name)
 
 
 @function(cmath.phase)

@@ -10,8 +10,9 @@ from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal
 from plait.graph.values import Array, Value, as_scalar
 from plait.ir import index
+from plait.ir.combiner import ANY
 from plait.ir.expression import FLOAT64, INT64, ZERO, Expr, apply, bitcast, cast, select
-from plait.library.arguments import as_array
+from plait.library.arguments import as_array, as_flag
 from plait.library.loops import Carried, each_index, put
 from plait.library.tables import function, method
 from plait.library.ufuncs import result_dtype
@@ -97,3 +98,26 @@ def interp(graph: Graph, x: Value, xp: Value, fp: Value, left: Value = None, rig
         return select(apply("isnan", point), point, select(count < 1, outside(left, ZERO), value))
 
     return graph.result(graph.define(points.shape, element))
+
+
+@function(np.digitize)
+def digitize(graph: Graph, x: Value, bins: Value, right: Value = False) -> Value:
+    keys, edges = as_array(graph, x), as_array(graph, bins)
+    if edges.rank != 1 or not graph.decide(index.less(0, edges.size), "whether there are bins"):
+        raise Refusal("digitize is supported with a vector of edges")
+    dtype, is_closed = result_dtype(edges, keys), as_flag(graph, right)
+
+    def edge(i: Expr) -> Expr:
+        return cast(edges.at(i), FLOAT64)
+
+    def somewhere(op: str) -> Expr:
+        return graph.let(graph.reduce((), [edges.size - 1], lambda i: apply(op, edge(i), edge(i + 1)), ANY).at())
+
+    rises, falls = somewhere("less"), somewhere("greater")
+    graph.check(~(rises & falls), ValueError("bins must be monotonically increasing or decreasing"))
+
+    def passes(entry: Expr, key: Expr) -> Expr:
+        entry, key = cast(entry, dtype), cast(key, dtype)
+        return (sorts_before(entry, key) if is_closed else ~sorts_before(key, entry)) ^ falls
+
+    return graph.result(bisect(graph, edges, keys, passes))

@@ -10,7 +10,8 @@ from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal, as_the_program_would
 from plait.graph.values import Array, Scalar, Value
 from plait.ir import index
-from plait.ir.expression import BOOL, INT64, ONE, Expr, branch, cast, constant, product, select
+from plait.ir.buffer import Shape
+from plait.ir.expression import BOOL, INT64, ONE, DType, Expr, branch, cast, constant, product, select
 from plait.library.arguments import as_array, as_flag, as_integer, replaced
 from plait.library.broadcasting import common_shape, stretch
 from plait.library.indexing import Selection, as_source, checked_positions, scatter
@@ -128,14 +129,14 @@ def copyto(graph: Graph, dst: Value, src: Value, casting: Value = "same_kind", w
     assign(graph, dst, as_source(graph, source if weak else as_array(graph, source), dst, dst.rank), where)
 
 
-def _cycled(graph: Graph, values: Value, target: Array) -> Array:
-    """The values, repeated as often as it takes to fill the target."""
-    source = flattened(as_array(graph, values, target.dtype))
-    if source.size is ONE or graph.facts.prefer(index.equal(source.size, target.size)):
-        return regroup(stretch(graph, source, [target.size]), target.shape)
+def cycled(graph: Graph, values: Value, dtype: DType, shape: Shape) -> Array:
+    """The values, repeated as often as it takes to fill the shape."""
+    source, size = flattened(as_array(graph, values, dtype)), product(shape)
+    if source.size is ONE or graph.facts.prefer(index.equal(source.size, size)):
+        return regroup(stretch(graph, source, [size]), shape)
     if not graph.decide(index.less(0, source.size), "whether there are values to put"):
         raise Refusal("there are no values to put")
-    return regroup(source.view([target.size], lambda i: [index.divide(i, source.size)[1]]), target.shape)
+    return regroup(source.view([size], lambda i: [index.divide(i, source.size)[1]]), shape)
 
 
 @function(np.putmask)
@@ -144,7 +145,7 @@ def putmask(graph: Graph, a: Value, /, mask: Value, values: Value) -> None:
         raise Refusal("putmask needs an array, and values that cast to it safely")
     given = as_array(graph, mask)
     graph.check(index.equal(given.size, a.size), ValueError("putmask: mask and data must be the same size"))
-    chosen, source = regroup(given, a.shape), _cycled(graph, values, a)
+    chosen, source = regroup(given, a.shape), cycled(graph, values, a.dtype, a.shape)
     graph.write(a, a.shape, lambda *at: cast(source.at(*at), a.dtype), where=lambda *at: cast(chosen.at(*at), BOOL))
 
 
@@ -153,7 +154,7 @@ def fill_diagonal(graph: Graph, a: Value, val: Value, wrap: Value = False) -> No
     if not isinstance(a, Array) or a.rank != 2 or as_flag(graph, wrap):
         raise Refusal("fill_diagonal is supported on a matrix, without wrapping")
     line = a.view([index.minimum(*a.shape)], lambda i: [i, i])
-    assign(graph, line, _cycled(graph, val, line))
+    assign(graph, line, cycled(graph, val, a.dtype, line.shape))
 
 
 @function(np.diag)

@@ -1,6 +1,11 @@
-"""The functions of `scipy.special` that are not ufuncs."""
+"""The functions of `scipy.special` that are not ufuncs, and the normal distribution of `scipy.stats`."""
 
 from __future__ import annotations
+
+import functools
+import math
+import sys
+from collections.abc import Callable
 
 import numpy as np
 
@@ -8,7 +13,7 @@ from plait.graph.builder import Graph
 from plait.graph.errors import Refusal
 from plait.graph.values import Value
 from plait.ir import index
-from plait.ir.expression import Expr, apply, cast, select
+from plait.ir.expression import FLOAT64, INT64, Expr, apply, cast, select
 from plait.library.arguments import as_array, as_axes, as_flag
 from plait.library.broadcasting import elementwise
 from plait.library.creation import asarray
@@ -63,3 +68,32 @@ def logsumexp(graph: Graph, a: Value, axis: Value = None, *, keepdims: Value = F
 @function_named("scipy.special.softplus")
 def softplus(graph: Graph, x: Value) -> Value:
     return call_ufunc(graph, np.logaddexp, 0, x)
+
+
+_ROOT_TWO_PI = math.sqrt(2 * math.pi)
+# Each takes the standardised point and the scale.
+_NORMAL: dict[str, Callable[[Expr, Expr], Expr]] = {
+    "pdf": lambda z, scale: apply("exp", -(z * z) / 2) / _ROOT_TWO_PI / scale,
+    "logpdf": lambda z, scale: -(z * z) / 2 - math.log(_ROOT_TWO_PI) - apply("log", scale),
+    "cdf": lambda z, scale: apply("ndtr", z),
+    "sf": lambda z, scale: apply("ndtr", -z),
+}
+
+
+def _normal(name: str, graph: Graph, owner: Value, x: Value, loc: Value = 0, scale: Value = 1) -> Value:
+    """A method that all continuous distributions share, for the normal one."""
+    arrays = [as_array(graph, each) for each in (x, loc, scale)]
+    if getattr(owner, "object", None) is not sys.modules["scipy.stats"].norm or any(
+        each.dtype not in (INT64, FLOAT64) for each in arrays
+    ):
+        raise Refusal(f"{name} is supported for the normal distribution, in float64")
+
+    def element(*items: Expr) -> Expr:
+        point, centre, width = (cast(item, FLOAT64) for item in items)
+        return select(width > 0, _NORMAL[name]((point - centre) / width, width), math.nan)
+
+    return graph.result(asarray(graph, elementwise(graph, element, *arrays), order="C"))
+
+
+for _name in _NORMAL:
+    function_named(f"scipy.stats.rv_continuous.{_name}")(functools.partial(_normal, _name))

@@ -35,7 +35,6 @@ from plait.library.arguments import as_array, as_dtype, convert, require_shape
 from plait.library.broadcasting import Operand, common_shape, elementwise, stretch
 from plait.library.masks import nonzero
 from plait.library.operations import ON_TRUTH, c_power, operation_for
-from plait.library.operations import is_known_ufunc as is_known_ufunc
 from plait.library.tables import function
 
 
@@ -173,10 +172,6 @@ def call_operator(graph: Graph, name: str, *operands: Value, out: Array | None =
     if rule is None:
         return result
     return graph.scalar(rule(*(convert(graph, each, result.dtype) for each in (first, last))))
-
-
-def scalar_power(graph: Graph, base: Scalar, exponent: Scalar) -> Value:
-    return call_operator(graph, "power", base, exponent)
 
 
 def _is_exponent(graph: Graph, exponent: Expr, value: float) -> bool:

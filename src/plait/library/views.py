@@ -55,6 +55,7 @@ def size(graph: Graph, a: Value, axis: Value = None) -> Value:
 
 attribute("dtype", Array, Scalar)(lambda graph, a: a.dtype)
 attribute("itemsize", Array, Scalar)(lambda graph, a: a.dtype.itemsize)
+method("view", Array)(lambda graph, a: a.view(a.shape, lambda *at: at))
 attribute("nbytes", Array)(lambda graph, a: python_number(a.size * a.dtype.itemsize))
 
 
@@ -113,6 +114,14 @@ def moveaxis(graph: Graph, a: Value, source: Value, destination: Value) -> Array
     for place, axis in sorted(zip(destinations, sources)):
         order.insert(place, axis)
     return permute(array, order)
+
+
+@function(np.rollaxis)
+def rollaxis(graph: Graph, a: Value, axis: Value, start: Value = 0) -> Array:
+    array, before = as_array(graph, a), graph.static(start, "the axis")
+    source = as_axis(graph, axis, array.rank)
+    before = before if before == array.rank else as_axis(graph, before, array.rank)
+    return moveaxis(graph, array, source, before - (source < before))
 
 
 @function(np.expand_dims)
