@@ -29,9 +29,9 @@ import numpy as np
 import scipy.sparse as sp
 
 import ports  # noqa: F401  (registers the ports)
-from workloads.registry import ARRAY_PEERS, LOOP_PEERS, REGISTRY, Run
+from workloads.registry import ARRAY_PEERS, EXPERT_PEERS, REGISTRY, Run
 
-ENGINES = ("plait", *ARRAY_PEERS, *LOOP_PEERS)
+ENGINES = ("plait", *ARRAY_PEERS, *EXPERT_PEERS)
 PATIENCE_SECONDS = 120
 SETTLE_SECONDS = 0.22  # Intel OpenMP spins the longest: 200 ms
 
@@ -40,6 +40,8 @@ def outputs(result: Any) -> list[Any]:
     """A result as a flat list of NumPy and SciPy arrays, whichever tool made it."""
     if isinstance(result, (tuple, list)):
         return [leaf for part in result for leaf in outputs(part)]
+    if hasattr(result, "to_host"):  # a port's own conversion, kept out of the timing
+        return outputs(result.to_host())
     if sp.issparse(result):
         return [result]
     return [np.array(result.to_numpy() if hasattr(result, "to_numpy") else result)]
@@ -180,7 +182,7 @@ def speedup(row: dict[str, Any], peers: tuple[str, ...], of: str = "plait") -> f
 
 
 def summarise(rows: list[dict[str, Any]]) -> None:
-    bases = {"numpy": ("numpy",), "best array peer": ARRAY_PEERS, "best loop peer": LOOP_PEERS}
+    bases = {"numpy": ("numpy",), "best array peer": ARRAY_PEERS, "best expert": EXPERT_PEERS}
     for size, family in sorted({(r["size"], r["family"]) for r in rows}):
         group = [r for r in rows if (r["size"], r["family"]) == (size, family)]
         for label, peers in bases.items():

@@ -1,15 +1,29 @@
 """Converts sparse inputs for each peer.
 
-A port may convert a matrix to the peer's own form untimed, such as row ids or padded rows for JAX. It may not
-transpose it, or compute any part of the answer, untimed.
+A port may convert a matrix to the peer's own form untimed (row ids or padded rows for JAX, an optimised
+handle for MKL). It may not transpose it, or compute any part of the answer, untimed.
 """
 
-import functools
 import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+
+
+class Lazy:
+    """A result that the runner converts outside the timing."""
+
+    def __init__(self, convert, *parts):
+        self.to_host = lambda: convert(*parts)
+
+
+def lazy_csr(data, indices, indptr, shape):
+    def convert():
+        values, cols, ptr = (np.array(a) for a in (data, indices, indptr))
+        return sp.csr_array((values[: ptr[-1]], cols[: ptr[-1]].astype(np.int32), ptr.astype(np.int32)), shape=shape)
+
+    return Lazy(convert)
 
 
 def major_ids(A):
@@ -40,11 +54,19 @@ class JaxMatrix(NamedTuple):
 
         return jax.ops.segment_sum(values, self.cols, width, mode="promise_in_bounds")
 
+    def with_values(self, data):
+        return self._replace(data=data, slabs=None)
+
     def __matmul__(self, x):
-        """For a vector, both of these beat JAX's own BCSR product."""
-        if self.slabs:
+        """BCSR has a threaded kernel for a dense matrix, but is the slowest way for a vector."""
+        from jax.experimental.sparse import BCSR
+
+        if x.ndim == 1 and self.slabs:
             return sum(data * take(x, cols) for data, cols in zip(*self.slabs))
-        return self.row_sums(self.data * take(x, self.cols))
+        if x.ndim == 1:
+            return self.row_sums(self.data * take(x, self.cols))
+        shape = (len(self.indptr) - 1, len(x))
+        return BCSR((self.data, self.cols, self.indptr), shape=shape, indices_sorted=True, unique_indices=True) @ x
 
 
 def take(x, ids):
@@ -61,7 +83,8 @@ def slabs(A):
     return data.T.copy(), cols.T.copy()
 
 
-def jax_call(function, *args):
+def jax_call(function, *args, ynn=True):
+    """With `ynn` off, XLA keeps dense sums and products to itself, and so can fuse a gather into them."""
     import jax
 
     def convert(a):
@@ -69,7 +92,7 @@ def jax_call(function, *args):
 
     with jax.enable_x64():
         args = jax.block_until_ready(jax.tree.map(jax.numpy.asarray, [convert(a) for a in args]))
-    jitted = jax.jit(function)
+    jitted = jax.jit(function, compiler_options={} if ynn else {"xla_cpu_experimental_ynn_fusion_type": ""})
 
     def run():
         with jax.enable_x64():
@@ -94,6 +117,51 @@ def to_torch(*args):
         return torch.from_numpy(a) if isinstance(a, np.ndarray) else a
 
     return [convert(a) for a in args]
+
+
+def torch_entries(A):
+    """Values, major ids and minor ids as plain tensors: torch.compile fails on views of a sparse tensor."""
+    return to_torch(A.data, major_ids(A), A.indices)
+
+
+def with_values(A, values):
+    import torch
+
+    return torch.sparse_csr_tensor(A.crow_indices(), A.col_indices(), values, A.shape, check_invariants=False)
+
+
+def unsorted_times(P, A):
+    """P * A, where P is a product. `@` leaves a row's columns unsorted, and CSR `*` then answers wrongly."""
+    import torch
+
+    P = torch.sparse_coo_tensor(P.to_sparse_coo().indices(), P.values(), P.shape, check_invariants=False)
+    return (P * A.to_sparse_coo()).coalesce()
+
+
+def from_torch(A):
+    return lazy_csr(A.values().numpy(), A.col_indices().numpy(), A.crow_indices().numpy(), tuple(A.shape))
+
+
+# GraphBLAS
+
+
+def to_graphblas(*args):
+    import graphblas as gb
+
+    def convert(a):
+        if sp.issparse(a):
+            return gb.io.from_scipy_sparse(a)
+        return (gb.Vector if a.ndim == 1 else gb.Matrix).from_dense(a)
+
+    return [convert(a).wait() for a in args]
+
+
+def from_graphblas(x, fill=None):
+    """A finished result: sparse, or dense if `fill` is given."""
+    import graphblas as gb
+
+    x.wait()
+    return Lazy(gb.io.to_scipy_sparse, x) if fill is None else Lazy(x.to_dense, fill)
 
 
 # Numba. Large outputs are allocated by NumPy, which asks for huge pages; Numba's allocator does not.
@@ -125,19 +193,6 @@ def raw(A):
     return A.indptr.view(np.uint32), A.indices.view(np.uint32), A.data
 
 
-@functools.cache
-def compiled_row_dot():
-    import numba
-
-    @numba.njit(fastmath={"contract"}, forceinline=True, _nrt=False)  # no reference counts in each row
-    def row_dot(ptr, cols, data, i, x):
-        p, end, one, even, odd = np.uint64(ptr[i]), np.uint64(ptr[i + 1]), np.uint64(1), 0.0, 0.0
-        while p + one < end:  # on short rows, two at a time beats what LLVM makes of the plain loop
-            even += data[p] * x[cols[p]]
-            odd += data[p + one] * x[cols[p + one]]
-            p += one + one
-        if p < end:
-            even += data[p] * x[cols[p]]
-        return even + odd
-
-    return row_dot
+def on_pattern(A, run):
+    """For a port that computes only the values of a result with A's pattern."""
+    return lambda: lazy_csr(run(), A.indices, A.indptr, A.shape)

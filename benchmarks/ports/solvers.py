@@ -1,8 +1,10 @@
-"""The solver workloads in JAX, PyTorch and Numba."""
+"""The solvers in other tools."""
 
 import numpy as np
 
-from ports.adapters import compiled_row_dot, jax_call, loops, raw, threads, to_torch
+from ports.adapters import from_graphblas, jax_call, loops, raw, threads, to_graphblas, to_torch
+from ports.mkl import TRANSPOSED, MklMatrix, mkl_axpby, mkl_dot
+from ports.rows import scalar_helpers
 from workloads.solvers import bfs_levels, conjugate_gradients, heat_steps, pagerank
 
 # conjugate_gradients
@@ -43,7 +45,7 @@ def _(*args):
 def _(A, b, tol, max_steps):
     from numba import prange
 
-    row_dot = compiled_row_dot()
+    row_dot = scalar_helpers().row_dot
 
     @loops(threads(A.nnz) > 1)
     def kernel(ptr, cols, data, b, tol, max_steps, x, r, p, Ap):
@@ -71,6 +73,27 @@ def _(A, b, tol, max_steps):
 
     a = raw(A)
     return lambda: kernel(*a, b, tol, max_steps, *np.empty((4, len(b))))
+
+
+@conjugate_gradients.port("mkl")
+def _(A, b, tol, max_steps):
+    A = MklMatrix.of(A).optimised()
+
+    def run():
+        x, r, p, Ap = np.zeros_like(b), b.copy(), b.copy(), np.empty_like(b)
+        rr = mkl_dot(r, r)
+        goal = tol**2 * rr
+        for _ in range(max_steps):
+            alpha = rr / mkl_dot(p, A.times(p, Ap))
+            mkl_axpby(alpha, p, 1, x)
+            mkl_axpby(-alpha, Ap, 1, r)
+            rr, previous = mkl_dot(r, r), rr
+            if rr < goal:
+                break
+            mkl_axpby(1, r, rr / previous, p)
+        return x
+
+    return run
 
 
 # pagerank. At is the transpose of A: the same arrays, read as CSR.
@@ -121,7 +144,7 @@ def _(*args):
 def _(A, damping, tol):
     from numba import prange
 
-    row_dot = compiled_row_dot()
+    row_dot = scalar_helpers().row_dot
 
     @loops(threads(A.nnz) > 1)
     def kernel(ptr, rows, data, damping, tol):
@@ -150,7 +173,52 @@ def _(A, damping, tol):
     return lambda: kernel(*a, damping, tol)
 
 
-# bfs_levels. The loop port uses what the program does not say: that A is symmetric and its entries positive.
+@pagerank.port("mkl")
+def _(A, damping, tol):
+    At, n = MklMatrix.of(A.T).optimised(), A.shape[0]
+
+    def run():
+        out = At.times(np.ones(n), op=TRANSPOSED)
+        dangling = (out == 0).astype(float)
+        share = damping / (out + dangling)
+        rank, new, sent, change = np.full(n, 1 / n), np.empty(n), np.empty(n), np.inf
+        while change > tol:
+            At.times(np.multiply(rank, share, out=sent), new)
+            new += (damping * mkl_dot(rank, dangling) + 1 - damping) / n
+            rank -= new
+            change = np.abs(rank, out=rank).sum()
+            rank, new = new, rank
+        return rank
+
+    return run
+
+
+@pagerank.port("graphblas")
+def _(A, damping, tol):
+    from graphblas import Vector, binary, semiring, unary
+
+    (At,), n = to_graphblas(A.T), A.shape[0]
+
+    def run():
+        out = At.reduce_columnwise().new()
+        share = Vector.from_scalar(0.0, n)
+        share(binary.plus) << damping / out
+        dangling = (share == 0).new(float)
+        rank, new, sent, change = Vector.from_scalar(1 / n, n), Vector(float, n), Vector(float, n), np.inf
+        while change > tol:
+            sent << rank.ewise_mult(share)
+            new[:] = (damping * rank.inner(dangling).new().value + 1 - damping) / n
+            new(binary.plus) << At.mxv(sent, semiring.plus_times)
+            rank(binary.minus) << new
+            rank << unary.abs(rank)
+            change = rank.reduce().new().value
+            rank, new = new, rank
+        return from_graphblas(rank, 0)
+
+    return run
+
+
+# bfs_levels. The experts use what the program does not say: that A is symmetric and its entries positive.
 
 
 @bfs_levels.port("jax")
@@ -228,6 +296,27 @@ def _(A, source):
 
     (ptr, cols, _), n = raw(A), A.shape[0]
     return lambda: kernel(ptr, cols, source, np.full(n, -1, np.int32), np.empty(n, np.uint32))
+
+
+@bfs_levels.port("graphblas")
+def _(A, source):
+    from graphblas import Vector, semiring
+
+    (A,) = to_graphblas(A.astype(bool))
+    reach = semiring.any_pair[bool]
+
+    def run():
+        level, frontier = Vector(np.int32, A.nrows), Vector(bool, A.nrows)
+        frontier[source] = True
+        depth = 0
+        while size := frontier.nvals:
+            level(frontier.S)[:] = depth
+            step = frontier.vxm(A, reach) if size < A.nrows // 40 else A.mxv(frontier, reach)
+            frontier(~level.S, replace=True) << step
+            depth += 1
+        return from_graphblas(level, -1)
+
+    return run
 
 
 # heat_steps

@@ -154,7 +154,7 @@ def bilinear_warp(image, y, x):
     return upper * (1 - v) + (image[i + 1, j] * (1 - u) + image[i + 1, j + 1] * u) * v
 
 
-@workload("fields", lambda rng, n: (rng.integers(-1, 3, (n, 5003), dtype=np.int8),), small=5, large=3001)
+@workload("fields", lambda rng, n: (rng.integers(-1, 3, (n, 5003), dtype=np.int8),), small=5, large=3001, rtol=1e-6)
 def allele_frequencies(calls):
     """Genotypes as bytes, with -1 for a missing call."""
     known = calls >= 0

@@ -11,9 +11,9 @@ import numpy as np
 Run = Callable[[], Any]
 Port = Callable[..., Run]
 
-# Array peers run the same whole-array program; loop peers run a rewrite as explicit, tuned loops.
+# Array peers run the same whole-array program; experts run a rewrite as tuned loops, or in a tuned library.
 ARRAY_PEERS = ("numpy", "jax", "torch", "numba")
-LOOP_PEERS = ("numba-loops", "taichi")
+EXPERT_PEERS = ("numba-loops", "taichi", "mkl", "graphblas")
 REGISTRY: dict[str, Workload] = {}
 
 
@@ -31,7 +31,7 @@ class Workload:
 
     def port(self, peer: str) -> Callable[[Port], Port]:
         """Register a port: it takes the inputs, converts them untimed, and returns the call to time."""
-        if peer not in ARRAY_PEERS + LOOP_PEERS:
+        if peer not in ARRAY_PEERS + EXPERT_PEERS:
             raise ValueError(f"unknown peer {peer!r}")
 
         def register(port: Port) -> Port:
