@@ -1,6 +1,7 @@
 """Jitted functions in other processes, and in the libraries that put them there."""
 
 import copy
+import gc
 import os
 import pickle
 import subprocess
@@ -43,6 +44,20 @@ def test_copies_share_their_variants_but_not_their_closures():
     assert sum(copies[1].cache_info()) == 1
     with pytest.raises(plait.CompileError):
         copies[0](x.astype(object))
+
+
+def test_copies_share_the_variants_of_a_helper_that_is_not_inlined():
+    def helper(x):
+        return np.frombuffer((x * 2).tobytes()) + 1
+
+    data, counts = cloudpickle.dumps(plait.jit(lambda x: helper(x))), []
+    for _ in range(3):
+        arrived = pickle.loads(data)
+        assert_same(arrived(grid(20)), helper(grid(20)))
+        counts.append(sum(arrived.cache_info()))
+        del arrived
+        gc.collect()
+    assert counts == [2, 2, 2]
 
 
 CELL = """

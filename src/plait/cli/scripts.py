@@ -54,5 +54,5 @@ def explanations(listeners: list[Listener]) -> list[Explanation]:
                 first[event] = event
             elif event.program is not None:
                 first.setdefault(frozenset(each.lines for each in every_statement(event.program.body)), event)
-        result.append(Explanation.of(group[0].name, group[0].code, first.values()))
+        result.append(Explanation.of(group[0].name, group[0].code, first.values(), group[0].device))
     return result

@@ -29,13 +29,13 @@ class Explanation:
     uncompiled: list[Uncompiled]
 
     @classmethod
-    def of(cls, name: str, code: types.CodeType, events: Iterable[Captured | Uncompiled]) -> Explanation:
-        from plait.driver.reports import RegionReport
-
-        events = list(events)
+    def of(
+        cls, name: str, code: types.CodeType, events: Iterable[Captured | Uncompiled], device: str | None = None
+    ) -> Explanation:
         with compiler_lock():
-            regions = [RegionReport(each) for each in events if not isinstance(each, Uncompiled)]
-        uncompiled = dict.fromkeys(each for each in events if isinstance(each, Uncompiled))
+            reports = [each if isinstance(each, Uncompiled) else _report(each, device) for each in events]
+        regions = [each for each in reports if not isinstance(each, Uncompiled)]
+        uncompiled = dict.fromkeys(each for each in reports if isinstance(each, Uncompiled))
         return cls(name, (code.co_filename, code.co_firstlineno), regions, list(uncompiled))
 
     @property
@@ -57,10 +57,14 @@ class Explanation:
         return sum(region.bytes_saved for region in self.regions)
 
     def ir(self, stage: str = "scheduled") -> str:
-        """The text of every region at one of the stages: graph, fused, loops, scheduled, llvm or assembly."""
-        if stage not in STAGES:
-            raise ValueError(f"unknown stage {stage!r}; the stages are {', '.join(STAGES)}")
+        """The text of every region at one of the stages: graph, fused, loops, scheduled, llvm, assembly or ptx."""
+        if stage not in (*STAGES, "ptx"):
+            raise ValueError(f"unknown stage {stage!r}; the stages are {', '.join(STAGES)} and, on a GPU, ptx")
         with compiler_lock():
+            if stage == "ptx":
+                from plait.driver.device_reports import ptx_of
+
+                return ptx_of(self.regions)
             return "\n\n".join(region.text(stage) for region in self.regions)
 
     def __str__(self) -> str:
@@ -89,6 +93,17 @@ class Explanation:
         save_page([self], path)
 
 
+def _report(captured: Captured, device: str | None) -> RegionReport | Uncompiled:
+    from plait.driver.reports import RegionReport
+    from plait.driver.variants import runs_on_gpu
+
+    if not runs_on_gpu(captured, device):
+        return RegionReport(captured)
+    from plait.driver.device_reports import device_report
+
+    return device_report(captured)
+
+
 def readable_size(count: int) -> str:
     for unit, size in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if count >= size * 0.9995:
@@ -99,7 +114,9 @@ def readable_size(count: int) -> str:
 def explain(fn: Callable[..., Any], /, *args: Any, **options: Any) -> Explanation:
     """Explains a plain or jitted function. If it is one region nothing runs; otherwise it runs on copies of `args`."""
     function = as_python_function(fn)
-    return Explanation.of(function.__qualname__, function.__code__, _events(function, args, options))
+    return Explanation.of(
+        function.__qualname__, function.__code__, _events(function, args, options), getattr(fn, "device", None)
+    )
 
 
 def _events(

@@ -14,6 +14,7 @@ from plait.driver import state
 from plait.driver.state import CacheInfo, Statistics, Uncompiled, compiler_lock
 
 if TYPE_CHECKING:
+    from plait.driver.pickling import Sources
     from plait.driver.regions import FunctionRegions, Session
 
 DEVICES = ("cpu", "cuda", "cuda-sim")
@@ -75,11 +76,12 @@ def binder_for(function: types.FunctionType) -> tuple[Binder, tuple[str, ...]]:
 class Dispatcher:
     """What a jitted function knows, and its slow path. In a pickle it is only its options and the syntax trees."""
 
-    __slots__ = ("arity", "code", "device", "function", "is_copy", "regions", "session", "strict", "variants")
+    __slots__ = ("arity", "code", "device", "function", "regions", "session", "sources", "strict", "variants")
     regions: FunctionRegions
 
     def __init__(self, function: types.FunctionType, strict: bool, device: str | None) -> None:
-        self.function, self.strict, self.device, self.is_copy = function, strict, device, False
+        self.function, self.strict, self.device = function, strict, device
+        self.sources: Sources = []  # what came along, if this is a copy
         self.session: Session | None = None
         self.code: types.CodeType | None = None  # that of the function when `regions` was made
         self.variants: list[Callable[..., Any]] = []
@@ -120,9 +122,10 @@ class Dispatcher:
         with compiler_lock():
             code = self.function.__code__
             if code is not self.code:
-                shared = shared_by_copies(code, code.co_filename, self.strict, self.device) if self.is_copy else []
+                shared = shared_by_copies(code, code.co_filename, self.strict, self.device) if self.sources else []
                 if not shared:
-                    shared.append(FunctionRegions(self._session(), self.function))
+                    # A helper's variants last as long as the first copy of its code.
+                    shared += [FunctionRegions(self._session(), self.function), self.sources]
                 self.regions, self.session, self.variants = shared[0], shared[0].session, shared[0].variants
                 self.arity = code.co_argcount if code.co_argcount == len(self.regions.names) else -1
                 self.code = code  # last, as it opens the fast path to other threads
@@ -136,8 +139,8 @@ class Dispatcher:
         from plait.driver.pickling import unpack_sources
 
         Dispatcher.__init__(self, *saved[:-1])
-        self.is_copy = True
-        unpack_sources(saved[-1])
+        self.sources = saved[-1]
+        unpack_sources(self.sources)
 
 
 def takes_dask_arrays(args: tuple[Any, ...], options: dict[str, Any]) -> bool:

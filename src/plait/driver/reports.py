@@ -138,6 +138,8 @@ class RegionReport:
         return max(self._temporary_bytes(before) - self._temporary_bytes(steps), 0)
 
     def _in_this_call(self, value: Expr) -> int | None:
+        while not value.buffers and (named := value.variables & self._definitions.keys()):
+            value = substitute(value, {each: self._definitions[each] for each in named})
         return self._facts.example(substitute(value, {ir.THREAD_COUNT: constant(runtime.get_num_threads())}))
 
     def _kernel(self, nest: ir.Statement) -> Kernel:
@@ -171,7 +173,7 @@ class RegionReport:
         if not isinstance(nest, ir.For) or not isinstance(nest.stop, Variable) or nest.work is None:
             return 1
         threads = runtime.get_num_threads()
-        chunks = self._in_this_call(self._definitions[nest.stop])
+        chunks = self._in_this_call(nest.stop)
         return threads if chunks is None else min(threads, chunks)
 
     def _loops(self, body: ir.Body, depth: int) -> Iterator[Loop]:
