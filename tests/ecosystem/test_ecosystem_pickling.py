@@ -48,7 +48,7 @@ def test_copies_share_their_variants_but_not_their_closures():
 
 def test_copies_share_the_variants_of_a_helper_that_is_not_inlined():
     def helper(x):
-        return np.frombuffer((x * 2).tobytes()) + 1
+        return np.frombuffer((x * 2 + x * x).tobytes())
 
     data, counts = cloudpickle.dumps(plait.jit(lambda x: helper(x))), []
     for _ in range(3):
@@ -57,7 +57,7 @@ def test_copies_share_the_variants_of_a_helper_that_is_not_inlined():
         counts.append(sum(arrived.cache_info()))
         del arrived
         gc.collect()
-    assert counts == [2, 2, 2]
+    assert counts == [1, 1, 1]
 
 
 CELL = """

@@ -116,7 +116,7 @@ class Dispatcher:
             return self.session
 
     def _prepare(self) -> None:
-        from plait.driver.pickling import shared_by_copies
+        from plait.driver.pickling import reuse_helpers_code, shared_by_copies
         from plait.driver.regions import FunctionRegions
 
         with compiler_lock():
@@ -124,8 +124,9 @@ class Dispatcher:
             if code is not self.code:
                 shared = shared_by_copies(code, code.co_filename, self.strict, self.device) if self.sources else []
                 if not shared:
-                    # A helper's variants last as long as the first copy of its code.
                     shared += [FunctionRegions(self._session(), self.function), self.sources]
+                else:
+                    reuse_helpers_code(self.function, shared[1])
                 self.regions, self.session, self.variants = shared[0], shared[0].session, shared[0].variants
                 self.arity = code.co_argcount if code.co_argcount == len(self.regions.names) else -1
                 self.code = code  # last, as it opens the fast path to other threads

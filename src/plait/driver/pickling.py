@@ -44,6 +44,14 @@ def shared_by_copies(*key: object) -> list[Any]:
     return []
 
 
+def reuse_helpers_code(function: types.FunctionType, first: Sources) -> None:
+    """A helper that is not inlined finds its variants by its code object, so it takes that of the first copy."""
+    known = {(code, code.co_filename): code for code, _ in first}
+    for each in _functions_used(function):
+        if each is not function and (code := known.get((each.__code__, each.__code__.co_filename))):
+            each.__code__ = code
+
+
 @functools.lru_cache(maxsize=1024)
 def _packed(tree: ast.FunctionDef) -> bytes:
     return zlib.compress(pickle.dumps(tree))
