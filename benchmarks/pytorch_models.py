@@ -27,6 +27,12 @@ MODELS = {
     "minilm": ("sentence-transformers/all-MiniLM-L6-v2", "AutoModel"),
     "distilgpt2": ("distilbert/distilgpt2", "AutoModelForCausalLM"),
 }
+BACKENDS = {
+    "inductor": {"backend": "inductor"},
+    "plait": {"backend": "plait"},
+    "plait-without-products": {"backend": "plait", "options": {"products": False}},
+    "aot_eager": {"backend": "aot_eager"},  # PyTorch's tracing alone, which every back end pays for
+}
 # Batch and sequence. Both change in the second call, which turns them symbolic.
 SIZES = [(4, 32), (3, 17), (2, 2), (2, 3), (3, 4), (4, 4), (5, 7), (2, 16), (16, 9), (7, 31)]
 SIZES += [(8, 33), (6, 50), (2, 64), (9, 65), (3, 100), (4, 127), (2, 128), (32, 12), (2, 257), (2, 512)]
@@ -75,7 +81,9 @@ def agreement(name, options):
 
 def speed(name, options):
     model = load(name)
-    runners = {"eager": model} | {each: torch.compile(model, backend=each, dynamic=True) for each in options.backends}
+    runners = {"eager": model} | {
+        each: torch.compile(model, dynamic=True, **BACKENDS[each]) for each in options.backends
+    }
     ratios = {backend: [] for backend in runners}
     for size in options.sizes:
         inputs, times = batch_of(model, *size), {backend: [] for backend in runners}
@@ -104,7 +112,7 @@ def first_calls(name, backend, count):
     model = load(name)
     model(**batch_of(model, *SIZES[0]))  # reads the weights from disk
     marks = [clocks()]
-    compiled = torch.compile(model, backend=backend)
+    compiled = torch.compile(model, **BACKENDS[backend])
     for size in SIZES[:count]:
         compiled(**batch_of(model, *size))
         marks.append(clocks())
@@ -128,7 +136,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(parts), metavar="PART")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
-    parser.add_argument("--backends", nargs="+", default=["inductor", "plait"])
+    parser.add_argument("--backends", nargs="+", choices=BACKENDS, default=["inductor", "plait"])
     parser.add_argument(
         "--sizes", nargs="+", type=lambda text: tuple(map(int, text.split("x"))), default=TIMED_SIZES, metavar="BxS"
     )

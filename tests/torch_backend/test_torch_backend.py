@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from torch_oracle import assert_same, backend, check, compiled, random, torch
 
-from plait.torch_backend import cache_info, products
+from plait.torch_backend import cache_info
 
 nn, F = torch.nn, torch.nn.functional
 
@@ -45,8 +45,8 @@ def test_layers_compile_once_and_sizes_change_freely():
     for size in [(5, 7), (2, 2), (3, 4), (4, 3), (9, 130)]:
         tokens = torch.randint(50, size)
         assert_same(fast(tokens), model(tokens))
-        # Embedding and norm, the two residuals with their norms, GELU, and the last residual.
-        assert cache_info().compiles - before == 5
+        # The embedding, a block's attention residual and three products, and the last two products.
+        assert cache_info().compiles - before == 7
 
 
 def test_a_transformers_gradients_match_eager():
@@ -143,21 +143,32 @@ def test_inference_mode_and_numpys_error_state():
 
 
 def test_an_unknown_option_is_named():
-    with pytest.raises(Exception, match="only option is 'strict', but it was given 'fast'"):
+    with pytest.raises(Exception, match="options are 'strict' and 'products', not 'fast'"):
         torch.compile(lambda x: x + 1, backend=backend, options={"fast": True})(random(3))
 
 
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
-def test_linear_layers_through_onednn(monkeypatch):
+@pytest.mark.parametrize(("products", "left_to_pytorch"), [(True, 1), (False, 4)])
+def test_matrix_products(products, left_to_pytorch, caplog):
     def layers(x, weight, bias):
-        return F.linear(x, weight, bias), x @ weight, x[:1] @ weight.T, torch.addmm(bias, x, weight, beta=2)
+        batch = x.view(2, 5, 7)
+        dropped = torch.addmm(bias / 0, x, weight.T, beta=0, alpha=2)
+        return F.linear(x, weight, bias).relu(), dropped, (batch @ batch.mT).softmax(-1), x.T @ x
 
-    monkeypatch.setattr(products, "_prefers_onednn", lambda: True)
-    fast, args = compiled(layers), (random(40, 384) / 20, random(384, 384), random(384))
-    assert_same(fast(*args), layers(*args))
-    with torch.profiler.profile() as profile:
-        fast(*args)
-    assert sum(event.name == "mkldnn::_linear_pointwise" for event in profile.events()) == 2
+    args = random(10, 7), random(9, 7), random(9)
+    torch.compiler.reset()
+    with caplog.at_level(logging.INFO, "plait"):
+        assert_same(torch.compile(layers, backend=backend, options={"products": products})(*args), layers(*args))
+    assert caplog.text.count("stays with PyTorch") == left_to_pytorch
+
+
+def test_only_a_temporary_with_no_other_reader_is_overwritten(caplog):
+    def layers(x, weight):
+        spent, kept, viewed = (F.conv2d(x, weight * scale) for scale in (1, 2, 3))
+        return spent.relu().flatten(1).tanh(), kept.relu(), kept.sort().values, viewed.exp(), viewed[0], x.neg()
+
+    with caplog.at_level(logging.DEBUG, "plait"):
+        check(layers, random(2, 3, 6, 6), random(4, 3, 2, 2) / 9, strict=False)
+    assert caplog.text.count("x0[...] =") == 1
 
 
 THREADS = """

@@ -26,15 +26,14 @@ def backend(
     """The back end for `torch.compile`. Its modes are Inductor's, and change nothing here.
 
     With `options={"strict": True}`, an operation that would stay with PyTorch raises `CompileError`, unless it is a
-    view, a matrix product, a convolution or attention.
+    view, a matrix product, a convolution or attention. `{"products": False}` leaves matrix products to PyTorch.
     """
     settings = dict(options or {})
-    strict = bool(settings.pop("strict", False))
-    if settings:
-        raise ValueError(f"plait's only option is 'strict', but it was given {', '.join(map(repr, settings))}")
+    if unknown := [name for name in settings if name not in ("strict", "products")]:
+        raise ValueError(f"plait's options are 'strict' and 'products', not {unknown[0]!r}")
 
     def compile_graph(graph: GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
-        return lower(graph, strict=strict)
+        return lower(graph, **settings)
 
     compiler = aot_autograd(fw_compiler=compile_graph, partition_fn=min_cut_rematerialization_partition)
     compiled: Callable[..., Any] = compiler(module, inputs)

@@ -8,20 +8,22 @@ import logging
 import types
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.special
 import torch
 from torch.fx import Node, map_arg
 
-from plait.capture.region import Captured
 from plait.driver.regions import FunctionRegions, Session
 from plait.driver.state import CacheInfo, CompileError, Statistics
-from plait.driver.variants import Variant
 from plait.torch_backend import assertions
 from plait.torch_backend.openmp import linked_to_pytorch_threads
 from plait.torch_backend.sources import Source
+
+if TYPE_CHECKING:
+    from plait.capture.region import Captured
+    from plait.driver.variants import Variant
 
 _log = logging.getLogger(__package__)
 _statistics = Statistics()
@@ -72,8 +74,8 @@ class _Exported:
 def launcher(source: Source, *, strict: bool) -> Callable[..., Sequence[torch.Tensor]]:
     """A function from the sizes and inputs of a partition to its outputs.
 
-    A kernel writes nothing until its checks have passed. So where the kernel cannot run or a check in it fails, PyTorch runs the original
-    operations, and any error is its own.
+    A kernel writes nothing until its checks have passed. So where it cannot run or a check fails, PyTorch runs the
+    original operations, and any error is its own.
     """
     kernel: Kernel | None = _kernels.get(source.kernel) or _kernels.setdefault(source.kernel, Kernel(source.kernel))
     layouts, count = eval(source.layouts), len(source.symbols)

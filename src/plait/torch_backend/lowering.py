@@ -14,7 +14,6 @@ from torch.fx.graph import _BoxedCodeGen
 from torch.utils._pytree import tree_leaves
 
 from plait.driver.state import CompileError
-from plait.torch_backend import products
 from plait.torch_backend.kernels import launcher
 from plait.torch_backend.partitions import Division, Partition, is_view
 from plait.torch_backend.sources import write_source
@@ -25,9 +24,9 @@ _log = logging.getLogger(__package__)
 _LIBRARY_CALLS = ("mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "dot", "convolution", "_scaled_dot_product")
 
 
-def lower(module: GraphModule, *, strict: bool) -> Callable[[list[Any]], Any]:
+def lower(module: GraphModule, *, strict: bool = False, products: bool = True) -> Callable[[list[Any]], Any]:
     """The result empties the list of its arguments, so that saved activations are freed as they are used."""
-    division = Division(module.graph)
+    division = Division(module.graph, products=products)
     for node, reason in division.refusals.items():
         _report(node, reason, strict=strict)
     builder = _Builder(division, strict)
@@ -70,11 +69,7 @@ class _Builder:
     def value(self, node: Node) -> Node:
         """The node in the new graph. A view is made when it is first needed."""
         if node not in self.values:
-            if products.is_linear_layer(node):
-                *bias, rows, weight = (self.value(each) for each in node.args if isinstance(each, Node))
-                self.values[node] = self.graph.call_function(products.linear, (rows, weight, *bias))
-            else:
-                self.values[node] = self.graph.node_copy(node, self.value)
+            self.values[node] = self.graph.node_copy(node, self.value)
         return self.values[node]
 
     def size(self, symbol: str) -> Node:

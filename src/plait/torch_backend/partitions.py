@@ -1,8 +1,8 @@
 """Divides a functional graph into partitions, each of which becomes one kernel, and what stays with PyTorch.
 
-A partition grows until an operation that stays with PyTorch needs one of its results. Repeated layers are therefore
-cut alike. A view belongs to no partition: each kernel that reads through it repeats it, and PyTorch makes the views
-that anything else needs, so they alias as they did.
+A partition grows until the next matrix product, or until an operation that stays with PyTorch needs one of its results.
+Repeated layers are therefore cut alike. A view belongs to no partition: each kernel that reads through it repeats it,
+and PyTorch makes the views that anything else needs, so they alias as they did.
 """
 
 from __future__ import annotations
@@ -23,7 +23,9 @@ from plait.torch_backend.translation import NAME, Translation, Translator, tenso
 
 _MOST_OPERATIONS = 100  # in a partition, as some passes take time that grows faster than the program
 _RESHAPES = (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)  # the second hides that it is a view
-_FRESH = tuple(getattr(torch.ops.aten, name).default for name in ("mm", "addmm", "bmm", "convolution"))
+_PRODUCTS = tuple(getattr(torch.ops.aten, name).default for name in ("mm", "addmm", "bmm", "baddbmm"))
+_FRESH = (*_PRODUCTS, torch.ops.aten.convolution.default)
+_ELEMENTWISE = (operator.getitem, torch.ops.aten._native_batch_norm_legit_no_training.default)
 
 Partition = list[Node]
 Origin = tuple[Node, int | None]  # an integer input of the graph, or a tensor input and one of its axes
@@ -44,6 +46,10 @@ def _fills_storage(tensor: torch.Tensor) -> bool:
     numbers = (tensor.untyped_storage().nbytes(), tensor.storage_offset(), *tensor.shape)
     stored, offset, *extents = (each.node.hint if isinstance(each, torch.SymInt) else each for each in numbers)
     return None not in extents and stored == math.prod(extents) * tensor.element_size() and offset == 0
+
+
+def _is_elementwise(node: Node) -> bool:
+    return node.target in _ELEMENTWISE or torch.Tag.pointwise in getattr(node.target, "tags", ())
 
 
 def _is_reshaped(view: Node, base: Node) -> bool:
@@ -75,7 +81,7 @@ def _origins(graph: Graph) -> dict[str, Origin]:
 
 
 class Division:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, *, products: bool) -> None:
         self.graph, self.origins = graph, _origins(graph)
         self.translations: dict[Node, Translation | None] = {}  # None picks one result of a translated operation
         self.refusals: dict[Node, str] = {}
@@ -83,6 +89,8 @@ class Division:
         for node in graph.nodes:
             if node.target is operator.getitem and node.all_input_nodes[0] in self.translations:
                 self.translations[node] = None
+            elif node.target in _PRODUCTS and not products:
+                self.refusals[node] = "the option `products` is off"
             elif node.op == "call_function":
                 try:
                     self.translations[node] = self._checked(node, translator.translate(node))
@@ -96,6 +104,9 @@ class Division:
             user.target is not operator.getitem for user in node.users
         ):
             raise Unsupported("its results are used as a list")
+        factors = {self.base(each) for each in node.args[-2:] if isinstance(each, Node)}
+        if node.target in _PRODUCTS and results[0].dim() == 2 and len(factors) == 1:
+            raise Unsupported("plait would give x.T @ x to NumPy's BLAS, whose threads spin against PyTorch's")
         arguments = tensor_arguments(node)
         shapes = [[size(extent) for extent in each.meta["val"].shape] for each in arguments.values()]
         numbers = [value for each in node.all_input_nodes if isinstance(value := each.meta["val"], torch.SymInt)]
@@ -139,9 +150,9 @@ class Division:
     def spent_input(self, partition: Partition, output: Node) -> Node | None:
         """A temporary that an elementwise partition can overwrite with its only output.
 
-        An activation between two products then needs no fresh pages, which cost more than its arithmetic.
+        The activation after a convolution then needs no fresh pages, which cost more than its arithmetic.
         """
-        if not all(torch.Tag.pointwise in getattr(node.target, "tags", ()) for node in partition):
+        if not all(map(_is_elementwise, partition)):
             return None
         read = [each for node in partition for each in self.reads(node)]
         for base in dict.fromkeys(map(self.base, read)):
@@ -164,7 +175,7 @@ class Division:
                     waiting = {}
                 yield node
             elif not is_view(node) and self.translations[node] is not None:
-                if len(waiting) >= _MOST_OPERATIONS:
+                if len(waiting) >= _MOST_OPERATIONS or node.target in _PRODUCTS:
                     yield from self._connected(waiting)
                     waiting = {}
                 waiting[node] = None

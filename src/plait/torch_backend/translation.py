@@ -21,7 +21,7 @@ from torch.fx import Node, map_arg
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from plait.torch_backend import movement, pointwise, reductions  # noqa: F401 (they fill the table of rules)
+from plait.torch_backend import movement, pointwise, products, reductions  # noqa: F401 (they fill the table of rules)
 from plait.torch_backend.rules import rule_for
 from plait.torch_backend.terms import Term, Unsupported, size, term
 
