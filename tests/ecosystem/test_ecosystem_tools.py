@@ -86,3 +86,24 @@ def test_neither_the_import_nor_a_call_loads_an_extra():
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert {name.partition(".")[0] for name in modules}.isdisjoint({"torch", "dask", "distributed", "cuda", "cupy"})
     assert not {"plait.chunked", "plait.gpu.driver"} & {*modules}
+
+
+SHARING = """
+import numpy as np, plait
+from plait.runtime.layout import Team
+from plait.runtime.support import _team, core
+
+plait.set_num_threads(3)
+work, x = plait.jit(lambda x: np.exp(x) * x, strict=True), np.ones(1_000_000)
+core()
+team = Team.from_address(_team().address("team"))
+for others in (2, 1, 0):
+    team.callers = others
+    work(x)
+    print(team.started, team.callers)
+"""
+
+
+def test_the_pool_leaves_a_core_to_each_other_caller():
+    done = subprocess.run([sys.executable, "-c", SHARING], capture_output=True, text=True)
+    assert done.stdout == "0 2\n1 1\n2 0\n", done.stderr

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
 
 from plait.driver import state
+from plait.driver.events import Listener
 from plait.driver.state import CacheInfo, Statistics, Uncompiled, compiler_lock
 
 if TYPE_CHECKING:
@@ -65,10 +66,15 @@ def binder_for(function: types.FunctionType) -> tuple[Binder, tuple[str, ...]]:
         co_name=code.co_name, co_qualname=code.co_qualname,
     )  # fmt: skip
 
+    collect = types.FunctionType(collecting, {})
+
     def bind(function: types.FunctionType, args: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, ...]:
-        collect = types.FunctionType(collecting, {}, None, function.__defaults__)
-        collect.__kwdefaults__ = function.__kwdefaults__
-        return collect(*args, **options)  # type: ignore[no-any-return]
+        nonlocal collect
+        fitting = collect
+        if fitting.__defaults__ is not function.__defaults__ or fitting.__kwdefaults__ is not function.__kwdefaults__:
+            fitting = types.FunctionType(collecting, {}, None, function.__defaults__)
+            fitting.__kwdefaults__, collect = function.__kwdefaults__, fitting
+        return fitting(*args, **options)  # type: ignore[no-any-return]
 
     return bind, names
 
@@ -97,7 +103,7 @@ class Dispatcher:
 
     def finish(self, result: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         """For a variant that leaves the call to Python. It may not have looked at the argument that is Dask's."""
-        if takes_dask_arrays(args, options):
+        if "dask.array.core" in sys.modules and takes_dask_arrays(args, options):
             return call_on_chunks(self.function, self._session(), args, options)
         return self.regions.finish(result, self.function, args, options)
 
@@ -106,30 +112,34 @@ class Dispatcher:
         return CacheInfo(statistics.compiles, statistics.disk_hits)
 
     def _session(self) -> Session:
-        from plait.driver.events import Listener
-        from plait.driver.regions import Session
+        with compiler_lock():  # around the imports too, so that no other thread forks in the middle of one
+            from plait.driver.regions import Session
 
-        with compiler_lock():
             if self.session is None:
                 listener = Listener(self.function, statistics := Statistics(), self.device)
                 self.session = Session(self.strict, statistics, device=self.device, listen=listener)
             return self.session
 
     def _prepare(self) -> None:
-        from plait.driver.pickling import reuse_helpers_code, shared_by_copies
-        from plait.driver.regions import FunctionRegions
-
         with compiler_lock():
+            from plait.driver.regions import FunctionRegions
+
             code = self.function.__code__
-            if code is not self.code:
-                shared = shared_by_copies(code, code.co_filename, self.strict, self.device) if self.sources else []
-                if not shared:
-                    shared += [FunctionRegions(self._session(), self.function), self.sources]
-                else:
-                    reuse_helpers_code(self.function, shared[1])
-                self.regions, self.session, self.variants = shared[0], shared[0].session, shared[0].variants
-                self.arity = code.co_argcount if code.co_argcount == len(self.regions.names) else -1
-                self.code = code  # last, as it opens the fast path to other threads
+            if code is self.code:
+                return
+
+            def make() -> FunctionRegions:
+                return FunctionRegions(self._session(), self.function)
+
+            if self.sources:
+                from plait.driver.pickling import shared_by_copies
+
+                regions = shared_by_copies(self.function, self.sources, (self.strict, self.device), make)
+            else:
+                regions = make()
+            self.regions, self.session, self.variants = regions, regions.session, regions.variants
+            self.arity = code.co_argcount if code.co_argcount == len(regions.names) else -1
+            self.code = code  # last, as it opens the fast path to other threads
 
     def __getstate__(self) -> tuple[Any, ...]:
         from plait.driver.pickling import pack_sources
@@ -145,12 +155,13 @@ class Dispatcher:
 
 
 def takes_dask_arrays(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
-    array = getattr(sys.modules.get("dask.array.core"), "Array", None)
-    candidates = [each for each in (*args, *options.values()) if isinstance(each, array)] if array else []
-    if candidates:
-        from plait.chunked import is_traceable
+    array = getattr(sys.modules.get("dask.array.core"), "Array", ())
+    for each in (*args, *options.values()) if options else args:
+        if isinstance(each, array):
+            from plait.chunked import is_traceable
 
-        return any(map(is_traceable, candidates))
+            if is_traceable(each):
+                return True
     return False
 
 

@@ -13,8 +13,8 @@ import itertools
 import pickle
 import types
 import zlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, TypeVar
 
 from plait import source
 from plait.capture.calls import is_users_function
@@ -22,6 +22,7 @@ from plait.capture.calls import is_users_function
 _WIDEST = 256  # items searched for functions in one container, as in capture
 _MOST_OBJECTS = 10_000
 
+T = TypeVar("T")
 Sources = list[tuple[types.CodeType, bytes]]
 
 
@@ -38,18 +39,26 @@ def unpack_sources(sources: Sources) -> None:
         source.remember_definition(code, _unpacked(packed))
 
 
-@functools.lru_cache(maxsize=256)
-def shared_by_copies(*key: object) -> list[Any]:
-    """A place for the variants of equal code. A worker unpickles a new copy for every task, and compiles for one."""
-    return []
-
-
-def reuse_helpers_code(function: types.FunctionType, first: Sources) -> None:
-    """A helper that is not inlined finds its variants by its code object, so it takes that of the first copy."""
-    known = {(code, code.co_filename): code for code, _ in first}
+def shared_by_copies(function: types.FunctionType, sources: Sources, options: Hashable, make: Callable[[], T]) -> T:
+    """What `make` gave for the first copy of this code. A worker unpickles a copy for every task, and compiles once."""
+    first = _first_copy(_identity(function.__code__), options)
+    if not first:
+        first += [make(), {_identity(code): code for code, _ in sources}]
+    # A helper that is not inlined finds its variants by its code object, so it takes that of the first copy.
     for each in _functions_used(function):
-        if each is not function and (code := known.get((each.__code__, each.__code__.co_filename))):
+        if each is not function and (code := first[1].get(_identity(each.__code__))):
             each.__code__ = code
+    shared: T = first[0]
+    return shared
+
+
+def _identity(code: types.CodeType) -> Hashable:
+    return code, code.co_filename  # code from different files can compare equal
+
+
+@functools.lru_cache(maxsize=256)
+def _first_copy(*key: Hashable) -> list[Any]:
+    return []
 
 
 @functools.lru_cache(maxsize=1024)
