@@ -1,8 +1,11 @@
 """Turns tables of expressions into differential tests. A row is the text of a function's result over named inputs."""
 
 import ast
+import cmath
 import itertools
 import linecache
+import math
+import sys
 import warnings
 
 import numpy as np
@@ -67,7 +70,8 @@ def build(row, names):
     """The function for a row. Statements may come before the result, separated by semicolons."""
     *statements, result = row.split("; ")
     lines = [f"def row({', '.join(names)}):\n", *(f"    {line}\n" for line in (*statements, f"return {result}"))]
-    file, scope = f"<row {next(_numbers)}>", {"np": np, "scipy": scipy}
+    file, scope = f"<row {next(_numbers)}>", {"np": np, "scipy": scipy, "math": math, "cmath": cmath}
+    scope["einops"] = sys.modules.get("einops")
     linecache.cache[file] = (0, None, lines, file)
     exec(compile("".join(lines), file, "exec"), scope)
     return scope["row"]

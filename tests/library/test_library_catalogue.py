@@ -4,12 +4,9 @@ Each row must compile in float64, or in int64 if NumPy wants integers. In any ot
 The quick profile takes one other dtype for each group of rows, and the long one takes them all.
 """
 
-import cmath
-import math
 import os
 import re
 import runpy
-import sys
 import warnings
 from pathlib import Path
 
@@ -63,9 +60,7 @@ def function_of(rows, inputs):
     *statements, result = rows[0].split("; ")
     text = "; ".join([*statements, ", ".join(f"({row})" for row in (result, *rows[1:], "-w"))])
     given = inputs_of(text, inputs)
-    function = build(text, given)
-    function.__globals__.update(math=math, cmath=cmath, einops=sys.modules.get("einops"))
-    return function, list(given.values())
+    return build(text, given), list(given.values())
 
 
 def raises(row, inputs):

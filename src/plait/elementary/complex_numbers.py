@@ -128,25 +128,10 @@ def _inlined(name: str, z: Expr) -> Expr:
     return complex_of(*(apply(f"{name}_{part}", *_parts(z)) for part in ("real", "imag")))
 
 
-def _log1p(z: Expr) -> Expr:
-    x, y = _parts(z)
-    return complex_of(apply("log", apply("hypot", x + 1, y)), apply("arctan2", y, x + 1))
-
-
-def _expm1(z: Expr) -> Expr:
-    x, y = _parts(z)
-    sine = apply("sin", y / 2)
-    return complex_of(apply("expm1", x) * apply("cos", y) - 2 * sine * sine, apply("exp", x) * apply("sin", y))
-
-
-# Each of these takes the parts, and returns those of the result and whether they hold.
-def _is_moderate(growing: Expr, turning: Expr) -> Expr:
-    return (growing < (format_of(growing).bias - 1) * LN2) & apply("isfinite", turning)
-
-
+# Each of the next three takes the parts, and returns those of the result and whether they hold.
 def _exp(x: Expr, y: Expr) -> tuple[Expr, Expr, Expr]:
     size = precise_exp(x)
-    return size * apply("cos", y), size * apply("sin", y), _is_moderate(x, y)
+    return size * apply("cos", y), size * apply("sin", y), (x < (format_of(x).bias - 1) * LN2) & apply("isfinite", y)
 
 
 def _log(x: Expr, y: Expr) -> tuple[Expr, Expr, Expr]:
@@ -172,7 +157,7 @@ def _part(name: str, number: int, x: Expr, y: Expr) -> Expr:
 
 
 _FUNCTIONS = {"exp": _exp, "log": _log, "sqrt": _sqrt}
-_LEFT_TO_NUMPY = "sign sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh"
+_LEFT_TO_NUMPY = "sign expm1 log1p sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh"
 
 # Operations on two floats.
 PARTS: dict[str, Callable[..., Expr]] = {
@@ -204,8 +189,6 @@ DEFINITIONS: dict[str, Callable[..., Expr]] = {
     "fmax": partial(_extremum, "greater_equal", False),
     "fmin": partial(_extremum, "less_equal", False),
     "exp2": lambda z: _inlined("exp", _scaled(z, LN2)),
-    "expm1": _expm1,
     "log2": lambda z: _scaled(_inlined("log", z), LOG2_E),
     "log10": lambda z: _scaled(_inlined("log", z), math.log10(math.e)),
-    "log1p": _log1p,
 }

@@ -18,6 +18,7 @@ from plait.library.operations import c_power
 from plait.library.tables import FUNCTIONS, function
 
 _LARGEST_COUNTED = 170  # whose factorial a float still holds
+_MOST_EXACT_FACTORIALS = 23
 _FROM_C = ("lgamma", "tgamma", "remainder", "nextafter")
 
 
@@ -36,6 +37,9 @@ def _math(op: str, arity: int, graph: Graph, *values: Value) -> Value:
         raise Refusal(f"math's {op} is supported with {arity} argument(s)", array_work=False)
     args = [_as_float(graph, value) for value in values]
     result = c_power(*args) if op == "power" else libm(op, *args) if op in _FROM_C else apply(op, *args)
+    if op == "tgamma":  # Python's is exact wherever a float holds the factorial
+        for n in range(_MOST_EXACT_FACTORIALS):
+            result = select(apply("equal", args[0], n + 1), float(math.factorial(n)), result)
     if op in _DOMAINS:
         graph.check(~_DOMAINS[op](*args), ValueError("math domain error"))
     if op in ("exp", "exp2", "expm1", "sinh", "cosh", "power", "lgamma", "tgamma"):

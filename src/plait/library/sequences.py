@@ -76,10 +76,6 @@ def _grid_line(graph: Graph, key: slice, dtype: np.dtype[np.generic]) -> Array:
     if all(end.dtype.kind == "i" for end in (start, stop, step)):
         first, last, stride = (as_integer(graph, end) for end in (start, stop, step))
         graph.check(~index.equal(stride, 0), ZeroDivisionError("division by zero"))
-        # Where `range` would be empty by a whole step or more, NumPy asks for a negative size.
-        forward = index.less(0, stride)
-        beyond = select(forward, index.less_equal(last + stride, first), index.less_equal(first, last + stride))
-        graph.check(~beyond, None)
         return graph.define([trip_count(graph, first, last, stride)], lambda i: cast(first + i * stride, dtype))
     first, last = cast(start.expression, dtype), cast(stop.expression, dtype)
     if _is_count(step):
@@ -105,6 +101,9 @@ def _grid(sparse: bool, graph: Graph, owner: Value, key: Value) -> Value:
     spread = [along_axis(line, axis, len(lines)) for axis, line in enumerate(lines)]
     if sparse:
         return tuple(spread)
+    for start, stop, step in (_ends(each) for each in keys if not _is_count(each.step)):
+        first, last, stride = (cast(end.expression, FLOAT64) for end in (start, stop, step))
+        graph.check((last - first) / stride > -1, ValueError("negative dimensions are not allowed"))
     full = [stretch(graph, each, [line.size for line in lines]) for each in spread]
     return concatenate(graph, [graph.define([ONE, *each.shape], with_rank(each, each.rank + 1).at) for each in full])
 
