@@ -28,11 +28,21 @@ def assert_same(got, want, *, exact=False, order=True):
             except AssertionError as error:
                 raise AssertionError(f"[{position}] {error}") from None
     elif sp.issparse(want):
-        assert_same(*((each.shape, each.tocoo().coords, each.tocoo().data) for each in (got, want)), exact=exact)
+        assert_same(_stored_entries(got), _stored_entries(want), exact=exact)
     elif isinstance(want, np.ndarray | np.generic | float):
         _assert_same_array(np.asarray(got), np.asarray(want), exact, order)
     elif not callable(want):
         assert got == want, f"{got!r}, not {want!r}"
+
+
+def _stored_entries(matrix):
+    """The order of entries in a row is free, and so is the width of the indices."""
+    if hasattr(matrix, "check_format"):
+        matrix.copy().check_format(full_check=True)
+    listing = matrix.tocoo(copy=True)
+    listing.has_canonical_format = False
+    listing.sum_duplicates()
+    return matrix.shape, getattr(matrix, "blocksize", None), np.array(listing.coords, np.int64), listing.data
 
 
 def _assert_same_array(got, want, exact, order):

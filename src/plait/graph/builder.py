@@ -55,6 +55,7 @@ class Slot(ir.Block):
         super().__init__([], next(serials))
         self.location, self.name, self.counter = location, label, itertools.count(self.label + 1)
         self.trusted: set[Buffer] = set()  # what must not be written after this place
+        self.retired: dict[Buffer, str] = {}  # what nobody may look at after it, or else this guess is wrong
 
 
 def _without_slots(body: ir.Body) -> ir.Body:
@@ -107,7 +108,7 @@ class Graph:
 
         If what follows is `harmless` even when the guess is wrong, the test can share its loops.
         """
-        if self.facts.careful or kind in self.facts.doubts:
+        if kind in self.facts.doubts:
             return False
         if (test := condition()) is not TRUE:
             self.emit(ir.Check(test, self.add_exit(WrongGuess(kind)), deferrable=harmless))
@@ -129,21 +130,32 @@ class Graph:
         """Fills in the slots. If an assumption has turned out false, the facts now rule it out and are stale."""
         facts, aliases, trusted = self.facts, Aliases(program), set[Buffer]()
 
-        def visit(body: ir.Body) -> None:
+        retired: dict[Buffer, str] = {}
+        wrong: set[str] = set()
+
+        def visit(body: ir.Body, in_slot: bool) -> None:
             for statement in body:
                 if isinstance(statement, Slot):
                     trusted.update(aliases.of_all(statement.trusted))
-                    continue
-                if facts.trusting and not trusted.isdisjoint(statement.written()):
+                    retired.update((other, kind) for b, kind in statement.retired.items() for other in aliases.of(b))
+                if facts.trusting and not in_slot and not trusted.isdisjoint(statement.written()):
                     facts.trusting, facts.stale = False, True
+                if retired:
+                    wrong.update(
+                        retired[b] for b in retired.keys() & {*ir.buffers_read(statement), *statement.written()}
+                    )
                 for block in statement.blocks():
-                    visit(block)
+                    visit(block, in_slot or isinstance(statement, Slot))
 
-        visit(program.body)
+        visit(program.body, in_slot=False)
+        wrong.update(kind for buffer, kind in retired.items() if buffer.kind == "input")
         program.body = _without_slots(program.body)
         guesses = {number: each.kind for number, each in enumerate(self.exits) if isinstance(each, WrongGuess)}
-        for number in guesses.keys() & exits_after_visible_writes(program) if guesses else ():
-            facts.doubts, facts.stale = facts.doubts | {guesses[number]}, True
+        wrong.update(
+            guesses[number] for number in (guesses.keys() & exits_after_visible_writes(program) if guesses else ())
+        )
+        if wrong:
+            facts.doubts, facts.stale = facts.doubts | wrong, True
 
     def emit(self, statement: ir.Statement) -> None:
         self.statement_count += 1
@@ -182,12 +194,30 @@ class Graph:
         return self._derived[key]
 
     @contextmanager
-    def loop(self, count: Expr) -> Iterator[Variable]:
-        """Statements made inside run for each index in turn."""
-        loop = ir.For([], index.axis(count), ZERO, count)
+    def loop(self, count: Expr, *, generated: bool = False) -> Iterator[Variable]:
+        """Statements made inside run for each index in turn. A `generated` loop is left as it is written."""
+        loop = ir.For([], index.axis(count), ZERO, count, generated=generated)
         with self.inside(loop.body):
             yield loop.variable
         self.emit(loop)
+
+    @contextmanager
+    def when(self, condition: Expr) -> Iterator[None]:
+        """Statements made inside run only if the condition holds."""
+        choice = ir.If(condition, [])
+        with self.inside(self.body if condition is TRUE else choice.then):
+            yield
+        if choice.then and condition is not FALSE:
+            self.emit(choice)
+
+    @contextmanager
+    def repeat_while(self, condition: Callable[[], Expr]) -> Iterator[None]:
+        """Statements made inside run again and again. So do those that `condition` makes, before them."""
+        loop, label = ir.Loop([]), next(serials)
+        with self.inside(loop.body):
+            self.emit(ir.If(~condition(), [ir.Jump(label)]))
+            yield
+        self.emit(ir.Block([loop], label))
 
     def add_exit(self, description: object) -> int:
         self.exits.append(description)

@@ -19,9 +19,8 @@ LARGEST_EXTENT = 2**48
 
 
 class Facts:
-    def __init__(self, *, general: bool, careful: bool = False, doubts: frozenset[str] = frozenset()) -> None:
+    def __init__(self, *, general: bool, doubts: frozenset[str] = frozenset()) -> None:
         self.general = general  # past the bound on variants, assume only what the meaning depends on
-        self.careful = careful
         self.doubts = doubts  # the kinds of guess about data that the graph must do without
         self.trusting = True  # whether arrays may be taken to stay as they are, until a write proves otherwise
         self.inputs: set[Variable] = set()  # everything bound at entry; the integers among them have examples

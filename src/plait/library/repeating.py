@@ -8,15 +8,12 @@ import numpy as np
 
 from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal
-from plait.graph.facts import LARGEST_EXTENT
 from plait.graph.values import Array, Scalar, Value, as_scalar
 from plait.ir import index
-from plait.ir.combiner import ADD
-from plait.ir.expression import FLOAT64, INT64, ONE, ZERO, Expr, all_of, branch, cast, select
+from plait.ir.expression import ONE, ZERO, Expr, all_of, branch, select
 from plait.library.arguments import as_array, as_axis, as_extent, as_integer, as_order, convert, replaced
-from plait.library.broadcasting import stretch
-from plait.library.loops import Carried
 from plait.library.numbers import checked
+from plait.library.segments import repeat_each
 from plait.library.tables import function, method
 from plait.library.views import flat_unless_axis, flattened, regroup, with_rank
 
@@ -169,32 +166,10 @@ def tile(graph: Graph, A: Value, reps: Value) -> Array:
 def repeat(graph: Graph, a: Value, repeats: Value, axis: Value = None) -> Array:
     array, axis = flat_unless_axis(graph, a, axis)
     if as_scalar(repeats) is None:
-        return _repeat_each(graph, array, as_array(graph, repeats), axis)
+        return repeat_each(graph, array, as_array(graph, repeats), axis)
     count = _count(graph, repeats)
     total = _multiplied(graph, array.shape[axis], count)
     run = _divisor(graph, count)
     return graph.define(
         replaced(array.shape, axis, total), lambda *at: array.at(*replaced(at, axis, index.divide(at[axis], run)[0]))
     )
-
-
-def _repeat_each(graph: Graph, array: Array, repeats: Array, axis: int) -> Array:
-    if repeats.rank > 1 or not np.can_cast(repeats.dtype, INT64):
-        raise Refusal("repeat is supported with a vector of integers that fit int64")
-    counts = stretch(graph, repeats, [array.shape[axis]])
-
-    def count(i: Expr) -> Expr:
-        return index.maximum(cast(counts.at(i), INT64), 0)
-
-    graph.check_each(counts.shape, lambda i: cast(counts.at(i), INT64) >= 0, ValueError("a count is negative"))
-    # A sum in float64 is exact wherever the result fits in memory, and cannot wrap where it does not.
-    total = graph.let(graph.reduce((), counts.shape, lambda i: cast(count(i), FLOAT64), ADD).at())
-    graph.check(total < LARGEST_EXTENT, None)
-    result = graph.empty(replaced(array.shape, axis, graph.let(cast(total, INT64), extent=True)), array.dtype)
-    filled = Carried(graph, ZERO)
-    with graph.loop(array.shape[axis]) as i:
-        start, length = filled.get(), graph.let(count(i), extent=True)
-        run = result.view(replaced(array.shape, axis, length), lambda *at: replaced(at, axis, at[axis] + start))
-        graph.write(run, run.shape, lambda *at: array.at(*replaced(at, axis, i)))
-        filled.set(start + length)
-    return result

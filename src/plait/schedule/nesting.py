@@ -16,7 +16,7 @@ from plait.ir import index
 from plait.ir import statement as ir
 from plait.ir.aliasing import Aliases
 from plait.ir.buffer import Buffer
-from plait.ir.expression import ZERO, Expr
+from plait.ir.expression import ZERO, Expr, Variable
 from plait.ir.rewrite import Substitution
 from plait.schedule.domains import loop_order, vector_axis
 from plait.schedule.grouping import LOOP, Group, Grouping, Task
@@ -169,7 +169,16 @@ class _Nester:
         return [*before, self._placed(task), *after]
 
 
+def _after_their_extents(store: ir.Store, order: list[Variable]) -> list[Variable]:
+    """The order, except that an axis comes after those that its extent depends on."""
+    needs = {axis: extent.variables for axis, extent in zip(store.axes, store.extents)}
+    placed: dict[Variable, None] = {}
+    for axis in order:
+        placed.update(dict.fromkeys([*(other for other in store.axes if other in needs[axis]), axis]))
+    return list(placed)
+
+
 def _task(statement: ir.Statement) -> Task:
     if isinstance(statement, ir.Store) and statement.axes:
-        return Task(statement, loop_order(statement), vector_axis(statement))
+        return Task(statement, _after_their_extents(statement, loop_order(statement)), vector_axis(statement))
     return Task(statement, [])

@@ -1,0 +1,179 @@
+"""Builds a result whose size is not known beforehand, in order and in parallel.
+
+Each chunk of rows appends to its own stretch of a scratch array, whose size is a generous estimate; pages that
+nothing touches cost nothing. The stretches are then copied together. A chunk that ran out of room has counted on,
+and runs again straight into the result.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from plait.graph.builder import Graph
+from plait.graph.facts import LARGEST_EXTENT
+from plait.graph.values import Array
+from plait.ir import index
+from plait.ir import statement as ir
+from plait.ir.buffer import Buffer
+from plait.ir.chunks import WORK_PER_CHUNK, balanced_cut
+from plait.ir.expression import INT64, ONE, ZERO, DType, Expr, Variable, apply, cast, constant, node, select, serials
+from plait.library.loops import Carried, put
+from plait.library.segments import Segments
+from plait.sparse.entries import Entries
+
+_MOST_CHUNKS = 255  # so that a number for each fits on the stack
+_ENTRY_COST = 40  # in the scheduler's units, for scalar code that mispredicts at the end of each row
+
+Append = Callable[[Sequence[Expr], Expr], None]  # takes one item for each column, and whether they are stored
+
+
+class Chunks:
+    """Cuts rows into chunks with about the same number of entries. `setup` is what each costs before its first row."""
+
+    def __init__(
+        self, graph: Graph, rows: Expr, before: Callable[[Expr], Expr], *, setup: Expr = ZERO, weight: Expr = ONE,
+        per_thread: int = 8,
+    ) -> None:  # fmt: skip
+        self.graph, self.rows = graph, rows
+        self.work = graph.let((before(rows) + rows) * weight * _ENTRY_COST, extent=True)
+        worthwhile = node("quotient", INT64, (self.work, setup * _ENTRY_COST + 2 * WORK_PER_CHUNK))
+        most = select(ir.THREAD_COUNT > 1, apply("minimum", ir.THREAD_COUNT * per_thread, _MOST_CHUNKS), 1)
+        self.count = Variable("chunks", INT64, ONE, constant(_MOST_CHUNKS))
+        graph.emit(ir.Let(self.count, apply("maximum", apply("minimum", apply("minimum", worthwhile, most), rows), 1)))
+        self.cuts = self.numbers()
+        with graph.loop(self.count + 1, generated=True) as chunk:
+            search, cut = balanced_cut(lambda row: before(row) + row, rows, chunk, self.count)
+            graph.body += search
+            put(graph, self.cuts, [chunk], cut)
+
+    def numbers(self) -> Array:
+        return self.graph.empty([constant(_MOST_CHUNKS + 1)], INT64)
+
+    def span(self, chunk: Expr) -> tuple[Expr, Expr]:
+        """The chunk's first row, and how many it has."""
+        first = self.graph.let(self.cuts.at(chunk), extent=True)
+        return first, self.graph.let(self.cuts.at(chunk + 1) - first, extent=True)
+
+    @contextmanager
+    def each(self) -> Iterator[Expr]:
+        """Statements made inside run for each chunk, on any thread."""
+        loop = ir.For([], index.axis(self.count, "chunk"), ZERO, self.count, True, True, work=self.work)
+        with self.graph.inside(loop.body):
+            yield loop.variable
+        self.graph.emit(loop)
+
+    @contextmanager
+    def each_row(self, chunk: Expr) -> Iterator[Expr]:
+        first, count = self.span(chunk)
+        with self.graph.loop(count, generated=True) as step:
+            yield first + step
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Entries in segments: their keys, and last their values. If `numbered`, the segment is one more key, the first."""
+
+    segments: Segments
+    columns: tuple[Array, ...]
+    numbered: bool
+
+
+def _point(graph: Graph, references: Sequence[Buffer], arrays: Sequence[Buffer], scope: int) -> None:
+    windows = tuple(ir.Window(array, ZERO, each.shape, each.strides) for each, array in zip(references, arrays))
+    graph.emit(ir.Bind(windows, tuple(references), scope))
+
+
+def append_rows(
+    chunks: Chunks, dtypes: Sequence[DType], room: Callable[[Expr, Expr], Expr],
+    fill: Callable[[Expr, Append, Callable[[Expr], None]], None], *, numbered: bool,
+) -> Rows:  # fmt: skip
+    """`fill(chunk, append, end_row)` makes a chunk's entries. `room(first, stop)` estimates how many some rows have."""
+    graph, width = chunks.graph, dtypes[0] if len(dtypes) > 1 else INT64
+    pointers = graph.empty([chunks.rows + 1 if numbered else constant(2)], width)
+    used, starts, earlier = chunks.numbers(), chunks.numbers(), chunks.numbers()
+    with graph.loop(chunks.count, generated=True) as chunk:
+        put(graph, used, [chunk], graph.let(room(chunks.cuts.at(chunk), chunks.cuts.at(chunk + 1))))
+
+    def references(size: Expr) -> list[Buffer]:
+        return [Buffer(graph.label, dtype, [size], kind="reference") for dtype in dtypes]
+
+    target, scratch = references(constant(LARGEST_EXTENT)), references(constant(LARGEST_EXTENT))
+    total, scope = Carried(graph, ZERO), next(serials)
+    with graph.loop(constant(2)) as final:
+        total.set(ZERO)
+        with graph.loop(chunks.count + 1, generated=True) as chunk:
+            with graph.when(final > 0):
+                put(graph, earlier, [chunk], starts.at(chunk))
+            put(graph, starts, [chunk], total.get())
+            with graph.when(chunk < chunks.count):
+                total.set(total.get() + used.at(chunk))
+        size = graph.let(total.get(), extent=True)
+        _point(graph, scratch + target, target + [graph.empty([size], dtype).buffer for dtype in dtypes], scope)
+        with chunks.each() as chunk:
+            start, stop = (graph.let(starts.at(chunk + k), extent=True) for k in (0, 1))
+            fitted = Carried(graph, final > 0)
+            with graph.when(fitted.get()):
+                fitted.set(used.at(chunk) <= earlier.at(chunk + 1) - earlier.at(chunk))
+            with graph.when(is_done := fitted.get()):
+                source = graph.let(earlier.at(chunk), extent=True)
+                for new, old in zip(target, scratch):
+                    _move(graph, new, start, stop - start, lambda k, old=old: old.load(source + k))
+                if numbered:
+                    first, count = chunks.span(chunk)
+                    shift = cast(start - source, width)
+                    _move(
+                        graph,
+                        pointers.buffer,
+                        first + 1,
+                        count,
+                        lambda k: apply("add", pointers.at(first + 1 + k), shift),
+                    )
+            with graph.when(~is_done):
+                cursor = Carried(graph, start)
+
+                def append(items: Sequence[Expr], stored: Expr) -> None:
+                    """Writes whether or not it is stored, as a branch on that would be unpredictable."""
+                    at, stored = cursor.get(), graph.let(stored)
+                    with graph.when(at < stop):
+                        for column, item in zip(target, items):
+                            graph.emit(ir.Store((column,), (at,), (cast(item, column.dtype),)))
+                    cursor.set(at + cast(stored, INT64))
+
+                def end_row(row: Expr) -> None:
+                    if numbered:
+                        put(graph, pointers, [row + 1], cast(cursor.get(), width))
+
+                fill(chunk, append, end_row)
+                put(graph, used, [chunk], cursor.get() - start)
+    count = graph.let(total.get(), extent=True)
+    put(graph, pointers, [ZERO], constant(0, width))
+    if not numbered:
+        put(graph, pointers, [ONE], cast(count, width))
+    if width != INT64:
+        graph.guess("narrow", lambda: count < 2**31 - 1)
+    _point(graph, results := references(count), target, next(serials))
+    segments = Segments(pointers, chunks.rows if numbered else ONE, count, graph.slot())
+    return Rows(segments, tuple(Array(each, each.shape) for each in results), numbered)
+
+
+def _move(graph: Graph, target: Buffer, start: Expr, count: Expr, element: Callable[[Expr], Expr]) -> None:
+    step = index.axis(count)
+    graph.emit(ir.Store((target,), (start + step,), (element(step),), None, (step,), (count,)))
+
+
+def append_entries(graph: Graph, entries: Entries, width: DType, *, numbered: bool) -> Rows:
+    """The kept entries, in the order of their axes. If `numbered`, the first index must be the first axis."""
+    chunks = Chunks(graph, entries.extents[0], entries.before)
+
+    def fill(chunk: Expr, append: Append, end_row: Callable[[Expr], None]) -> None:
+        with chunks.each_row(chunk) as row:
+            with entries.at_step(graph, row) as entry:
+                append([*entry.indices[numbered:], entry.value], entry.kept)
+            end_row(row)
+
+    dtypes = [*[width] * (len(entries.indices) - numbered), entries.value.dtype]
+    return append_rows(
+        chunks, dtypes, lambda first, stop: entries.before(stop) - entries.before(first), fill, numbered=numbered
+    )

@@ -1,0 +1,233 @@
+"""SciPy's formats as entries and as one another, with SciPy's rules for what each conversion keeps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from plait.graph.builder import Graph
+from plait.graph.errors import Invalid, Refusal
+from plait.graph.values import Array
+from plait.ir import index
+from plait.ir.buffer import Shape
+from plait.ir.combiner import ANY
+from plait.ir.expression import BOOL, INT64, DType, Expr, all_of, branch, cast
+from plait.library.segments import Segments
+from plait.sparse.assembly import converted, listed
+from plait.sparse.entries import Entries
+from plait.sparse.lazy import Lazy
+from plait.sparse.matrix import Matrix, nominal_format
+from plait.sparse.notation import Access, Index, Node
+from plait.sparse.storage import COMPRESSED, Format, Level, Pattern, Storage, index_dtype, malformed
+
+ROWS = nominal_format("csr", 2)
+_LARGEST_FUSED = 6  # operands in one kernel, beyond which a merge runs out of registers
+
+
+def entries_of(graph: Graph, matrix: Matrix) -> Entries:
+    if matrix.format != "dia":
+        return Entries.of(graph, matrix.storage(graph))
+    data, [offsets] = matrix.data.get(graph), matrix.arrays.get(graph)
+    graph.check(index.equal(offsets.size, data.shape[0]), malformed())
+    extents = matrix.shape[0], offsets.size
+    row, diagonal = axes = graph.axes(extents)
+    column = row + cast(offsets.at(diagonal), INT64)
+    inside = (column >= 0) & (column < index.minimum(data.shape[1], matrix.shape[1]))
+    value = branch(inside, data.at(diagonal, column), 0)
+    return Entries(matrix.shape, axes, extents, (row, column), value, lambda rows: rows * offsets.size, inside)
+
+
+def diagonal_storage(graph: Graph, values: Array, axes: Sequence[int] = (0, 1)) -> Storage:
+    size, width = values.size, index_dtype(graph, [values.size])
+    pointers, coordinates = (graph.define([count], lambda i: cast(i, width)) for count in (size + 1, size))
+    levels = [Level(size), Level(size, coordinates, Segments(pointers, size, size, graph.slot()))]
+    pattern = Pattern(levels, graph.slot(), checked=True, ordered=True, unique=True)
+    return Storage((size, size), ROWS._replace(axes=tuple(axes)), pattern, values)
+
+
+def main_diagonal(graph: Graph, matrix: Matrix) -> Array | None:
+    """The values of a square matrix that is known to have no others."""
+    if matrix.offsets != (0,) or not graph.facts.trusting or matrix.shape[0] is not matrix.shape[1]:
+        return None
+    data = matrix.data.get(graph)
+    return data.view(data.shape[1:], lambda i: [i * 0, i]) if data.shape[1] is matrix.shape[0] else None
+
+
+def has_no_zeros(graph: Graph, values: Array) -> bool:
+    """A guess, made for each line apart."""
+
+    def none_is_zero() -> Expr:
+        return ~graph.let(graph.reduce((), values.shape, lambda p: ~cast(values.at(p), BOOL), ANY).at())
+
+    return graph.guess(f"no zeros at {graph.location}", none_is_zero, harmless=True)
+
+
+def without_zeros(graph: Graph, storage: Storage, *, expected: bool = False) -> Storage:
+    """Unless zeros are `expected`, the pattern is guessed to stay as it is, which leaves the values free to fuse."""
+    if not expected and has_no_zeros(graph, storage.values):
+        return storage
+    entries = Entries.of(graph, storage)
+    return listed(graph, entries.where(cast(entries.value, BOOL)), storage.format, storage.pattern)
+
+
+def in_format(graph: Graph, matrix: Matrix, layout: Format, *, ordered: bool = False, unique: bool = False) -> Storage:
+    """As in SciPy, COO has its duplicates added up, and DIA loses its zeros."""
+    if (diagonal := main_diagonal(graph, matrix)) is not None:
+        storage = without_zeros(graph, diagonal_storage(graph, diagonal, layout.axes[:2]))
+    elif matrix.format == "dia":
+        entries = entries_of(graph, matrix)
+        is_sorted = matrix.offsets is not None and list(matrix.offsets) == sorted(matrix.offsets)
+        storage = listed(graph, entries.where(cast(entries.value, BOOL)), ROWS, None)
+        storage.pattern.ordered, ordered = is_sorted or None, True
+    else:
+        storage = matrix.storage(graph)
+    if matrix.format == "bsr" and layout != storage.format:
+        storage = listed(graph, Entries.of(graph, storage), ROWS, storage.pattern)
+    is_summed = matrix.format == "coo" or (layout.kinds != ROWS.kinds and layout != storage.format)
+    return converted(graph, storage, layout, ordered=ordered or is_summed, unique=unique or is_summed)
+
+
+def deduplicated(graph: Graph, matrix: Matrix) -> Storage:
+    """What a function that is not linear must see."""
+    storage = matrix.storage(graph)
+    if matrix.format != "coo":
+        return converted(graph, storage, storage.format, ordered=matrix.format == "bsr")
+    by_rows = storage.format == ROWS
+    return converted(graph, storage, ROWS if by_rows else nominal_format("coo", matrix.rank), ordered=not by_rows)
+
+
+def working_format(axes: Sequence[int]) -> Format:
+    return ROWS._replace(axes=tuple(axes)) if len(axes) == 2 else Format.of([COMPRESSED] * len(axes), axes)
+
+
+def can_fuse(matrix: Matrix, axes: Sequence[int]) -> bool:
+    formula = matrix.formula
+    if formula is None or formula.layout.is_made or formula.uses > 1:
+        return False
+    return formula.axes == tuple(axes) and formula.size <= _LARGEST_FUSED
+
+
+def as_node(graph: Graph, matrix: Matrix, axes: Sequence[int], indices: Sequence[Index], *, merged: bool) -> Node:
+    """An operand, with its indices in the order of these axes. One that is `merged` with others must be canonical."""
+    if matrix.formula is not None and can_fuse(matrix, axes):
+        return matrix.formula.node(*indices)
+    return Access(in_format(graph, matrix, working_format(axes), ordered=merged, unique=merged), tuple(indices))
+
+
+def checked_block(graph: Graph, shape: Shape, block: Shape) -> None:
+    error = ValueError("the block size does not divide the shape")
+    graph.check(all_of(index.less(0, side) for side in block), error)
+    graph.check(all_of(index.equal(index.divide(extent, side)[1], 0) for extent, side in zip(shape, block)), error)
+
+
+def result(
+    graph: Graph, like: Matrix, name: str, shape: Sequence[Expr], dtype: DType, make: Callable[[Graph], Storage],
+    block: Shape = (),
+) -> Matrix:  # fmt: skip
+    """A matrix of the same family in the named format, from storage that is made only if it is needed."""
+
+    def nominal(graph: Graph) -> Storage:
+        storage = make(graph)
+        return converted(graph, storage, nominal_format(name, 2, block)) if name == "bsr" else storage
+
+    return Matrix.computed(
+        graph, like.kind_for(name), shape, dtype, Lazy(graph, nominal), block if name == "bsr" else ()
+    )
+
+
+def as_format(graph: Graph, matrix: Matrix, name: str | None, *, copy: bool = False, block: Shape = ()) -> Matrix:
+    if name is None or (name == matrix.format and block in ((), matrix.block)):
+        return copied(graph, matrix) if copy else matrix
+    if name not in ("csr", "csc", "coo") and not (name == "bsr" and block):
+        raise Refusal(f"the conversion to {name} is not supported" + " without a block size" * (name == "bsr"))
+    if matrix.rank > 2 or (matrix.rank == 1 and name not in ("csr", "coo")):
+        raise Invalid(ValueError(f"Cannot convert. {name.upper()} must be 2D. Got {matrix.rank}D"))
+    checked_block(graph, matrix.shape, block)
+    source = matrix.now(graph)
+    if name == "coo" and matrix.format != "dia":
+        coo = Matrix.of(graph, matrix.kind_for(name), source.storage(graph))
+        if not copy and matrix.format != "bsr":
+            coo.data = Lazy.ready(source.storage(graph).values)
+        return coo
+    layout = nominal_format("csc" if name == "csc" else "csr", matrix.rank)
+    return result(graph, matrix, name, matrix.shape, matrix.dtype, lambda _: in_format(graph, source, layout), block)
+
+
+def with_data(graph: Graph, matrix: Matrix, change: Callable[[Array], Array], *, summed: bool = False) -> Matrix:
+    """A matrix with the same pattern and other values. They are `summed` first for a change that is not linear."""
+    source = matrix.now(graph)
+    if matrix.format == "dia":
+        arrays = [graph.define(each.shape, each.at) for each in source.arrays.get(graph)]
+        changed = Matrix.holding(graph, matrix.type, matrix.shape, change(source.data.get(graph)), arrays)
+        changed.offsets = matrix.offsets
+        return changed
+    with graph.at(graph.slot()):
+        storage = deduplicated(graph, source) if summed else source.storage(graph)
+    values = change(storage.values)
+    changed = Matrix.of(graph, matrix.type, replace(storage, values=values), matrix.block)
+    changed.data = changed.data if matrix.block else Lazy.ready(values)
+    return changed
+
+
+def copied(graph: Graph, matrix: Matrix) -> Matrix:
+    return with_data(graph, matrix, lambda data: graph.define(data.shape, data.at))
+
+
+def transposed(graph: Graph, matrix: Matrix, axes: Sequence[int]) -> Matrix:
+    """CSR, CSC and COO share their arrays with their transposes."""
+    source, shape = matrix.now(graph), [matrix.shape[axis] for axis in axes]
+    if matrix.format == "bsr":
+        return result(
+            graph,
+            matrix,
+            "bsr",
+            shape,
+            matrix.dtype,
+            lambda _: source.storage(graph).transposed(axes),
+            matrix.block[::-1],
+        )
+    if matrix.format == "dia":
+        return _transposed_diagonals(graph, source)
+
+    def layout(graph: Graph) -> tuple[Format, Pattern]:
+        old, pattern = source.layout.get(graph)
+        return old._replace(axes=tuple(axes.index(axis) for axis in old.axes)), pattern
+
+    twin = source.alike(matrix.kind_for({"csr": "csc", "csc": "csr"}.get(matrix.format, "coo")))
+    twin.shape, twin.layout = tuple(shape), Lazy(graph, layout)
+    if matrix.format == "coo":
+        twin.arrays = Lazy(graph, lambda graph: tuple(source.arrays.get(graph)[axis] for axis in axes))
+    if source.formula is not None:
+        factors = source.formula.factors and tuple(
+            transposed(graph, each, axes) for each in source.formula.factors[::-1]
+        )
+        twin.formula = replace(
+            source.formula, axes=source.formula.axes[::-1], factors=factors, uses=source.formula.uses - 1
+        )  # type: ignore[arg-type]
+    return twin
+
+
+def _transposed_diagonals(graph: Graph, matrix: Matrix) -> Matrix:
+    data, [offsets] = matrix.data.get(graph), matrix.arrays.get(graph)
+    graph.check(index.equal(offsets.size, data.shape[0]), malformed())
+
+    def element(diagonal: Expr, row: Expr) -> Expr:
+        """What falls outside the matrix wraps round, as in SciPy."""
+        column = index.divide(row + cast(offsets.at(diagonal), INT64), index.maximum(index.maximum(*matrix.shape), 1))[
+            1
+        ]
+        return branch(column < data.shape[1], data.at(diagonal, column), 0)
+
+    moved, negated = (
+        graph.define([offsets.size, matrix.shape[0]], element),
+        graph.define(offsets.shape, lambda d: -offsets.at(d)),
+    )
+    twin = Matrix.holding(graph, matrix.type, matrix.shape[::-1], moved, [negated])
+    twin.offsets = matrix.offsets and tuple(-offset for offset in matrix.offsets)
+    return twin
+
+
+def to_array(graph: Graph, matrix: Matrix, order: Sequence[int] | None = None) -> Array:
+    source, order = matrix.now(graph), (1, 0) if order is None and matrix.format == "csc" else order
+    with graph.at(graph.slot()):
+        return entries_of(graph, source).combined(graph, order=order)

@@ -1,0 +1,221 @@
+"""Elementwise operations on SciPy's matrices: with a number, with a dense array, and with another sparse one."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from plait.graph.builder import Graph
+from plait.graph.errors import Refusal
+from plait.graph.values import Array, Value, supported
+from plait.ir import index
+from plait.ir.combiner import Combiner
+from plait.ir.expression import BOOL, FLOAT64, INT64, ONE, ZERO, DType, Expr, apply, cast, select
+from plait.library.arguments import concatenate, require_shape
+from plait.library.broadcasting import stretch
+from plait.library.protocols import operate, truth
+from plait.library.ufuncs import call_ufunc
+from plait.sparse.conversions import (
+    as_format,
+    as_node,
+    can_fuse,
+    in_format,
+    result,
+    with_data,
+    without_zeros,
+    working_format,
+)
+from plait.sparse.kernels import to_sparse
+from plait.sparse.lazy import Lazy
+from plait.sparse.matrix import Formula, Matrix, nominal_format
+from plait.sparse.notation import Access, Apply, Entry, Index, Node, Reduce
+from plait.sparse.sampling import sampled
+from plait.sparse.storage import Storage
+
+_UNION = ((0,), (1,))
+_OPERATIONS: dict[str, Callable[[Expr, Expr], Expr]] = {
+    "subtract": lambda a, b: a ^ b if a.dtype == BOOL else apply("subtract", a, b),
+    "maximum": lambda a, b: select(a < b, b, a),  # C++'s, which keep a NaN only on the left
+    "minimum": lambda a, b: select(b < a, b, a),
+    **{name: functools.partial(apply, name) for name in ("add", "multiply", "not_equal", "less", "greater")},
+}
+
+
+def common_dtype(*operands: Matrix | Array) -> DType:
+    dtype = np.result_type(*(each.dtype for each in operands))
+    return supported(np.promote_types(dtype, np.float32) if dtype.kind == "f" else dtype)
+
+
+def result_format(matrix: Matrix) -> str:
+    """Of an operation between sparse matrices with this one on the left."""
+    return matrix.format if matrix.format in ("csc", "bsr") or matrix.rank > 2 else "csr"
+
+
+def storage_order(name: str, rank: int) -> tuple[int, ...]:
+    return (1, 0) if name == "csc" else tuple(range(rank))
+
+
+def from_formula(
+    graph: Graph, like: Matrix, name: str, shape: tuple[Expr, ...], dtype: DType, node: Callable[..., Node],
+    operands: list[Matrix], shortcut: Callable[[], Storage | None] = lambda: None, block: tuple[Expr, ...] = (),
+) -> Matrix:  # fmt: skip
+    axes = storage_order(name, len(shape))
+
+    def make(graph: Graph) -> Storage:
+        if (storage := shortcut()) is not None:
+            return storage
+        indices = [Index(shape[axis]) for axis in axes]
+        root, by_axis = node(*indices), [indices[axes.index(axis)] for axis in range(len(shape))]
+        layout = nominal_format("csr" if name == "bsr" else name, len(shape))
+        return to_sparse(graph, root, loop_order(root, indices), by_axis, layout, ordered=False)
+
+    matrix = result(graph, like, name, shape, dtype, make, block)
+    if name != "bsr" and len(shape) == 2:
+        size = sum(1 if each.formula is None else each.formula.size for each in operands)
+        matrix.formula = Formula(axes, node, graph.now(), matrix.layout, size)
+    return matrix
+
+
+def loop_order(root: Node, indices: list[Index]) -> list[Index]:
+    """Rows, then what each product sums over, then columns."""
+    return [
+        *indices[:-1],
+        *(each for node in root.walk() if isinstance(node, Reduce) for each in node.over),
+        indices[-1],
+    ]
+
+
+def _largest(graph: Graph, node: Node) -> Expr | None:
+    """A bound on the size of the node's values, or NaN."""
+    if isinstance(node, Access):
+        values = node.storage.values
+        sizes = graph.reduce(
+            (), values.shape, lambda p: apply("absolute", cast(values.at(p), FLOAT64)), Combiner("maximum")
+        )
+        return graph.let(apply("maximum", sizes.at(), 0))
+    if not (isinstance(node, Reduce) or (isinstance(node, Apply) and node.moderate)):
+        return None
+    terms = sum((each.storage.count for each in node.walk() if isinstance(each, Access)), ONE)
+    bound = cast(terms if isinstance(node, Reduce) else ONE, FLOAT64)
+    for operand in node.operands:
+        if (size := _largest(graph, operand)) is None:
+            return None
+        bound = bound * (size + 1)
+    return bound
+
+
+def _can_be_skipped(graph: Graph, node: Node) -> bool:
+    """Whether a product need be worked out only where the other factor is stored: zero times infinity is not zero."""
+    if not any(isinstance(each, Reduce) for each in node.walk()):
+        return False
+    floats = [each.dtype for each in node.walk() if each.dtype.kind not in "biu"]
+    if not floats:
+        return True
+    if any(dtype.kind != "f" for dtype in floats) or (largest := _largest(graph, node)) is None:
+        return False
+    return graph.guess("finite", lambda: largest < min(float(np.finfo(dtype).max) for dtype in floats))
+
+
+def between_sparse(graph: Graph, name: str, first: Matrix, second: Matrix) -> Matrix:
+    """The union of the patterns, less the zeros of the result."""
+    if name not in _OPERATIONS:
+        raise Refusal(f"{name} of two sparse matrices is dense, and is not supported")
+    if name in ("multiply", "not_equal") and not all(
+        map(graph.facts.decide, map(index.equal, first.shape, second.shape))
+    ):
+        raise Refusal(f"{name} of sparse matrices is supported for equal shapes")
+    if first.rank != second.rank:
+        raise Refusal(f"{name} of sparse arrays is supported for equal ranks")
+    require_shape(graph, second.shape, first.shape, "inconsistent shapes")
+    if first.format == second.format == "dia" and name == "multiply":
+        raise Refusal("the elementwise product of two DIA matrices is not supported")
+    left, right, common = first.now(graph), second.now(graph), common_dtype(first, second)
+    if first.rank > 2 and name in ("add", "subtract"):
+        return _listed_together(graph, name, left, right, common)
+    operation, kind = _OPERATIONS[name], result_format(first)
+    kind = "csr" if kind == "bsr" and name not in ("add", "subtract", "multiply") else kind
+    dtype, axes = BOOL if name in ("not_equal", "less", "greater") else common, storage_order(kind, first.rank)
+
+    def entry(a: Entry, b: Entry) -> Entry:
+        return Entry.unless_zero(operation(cast(a.or_zero, common), cast(b.or_zero, common)))
+
+    def node(*indices: Index) -> Node:
+        operands = tuple(as_node(graph, each, axes, indices, merged=True) for each in (left, right))
+        masks = (1 - k for k in (0, 1) if name == "multiply" and _can_be_skipped(graph, operands[k]))
+        mask = next(masks, None)
+        return Apply(operands, entry, _UNION if mask is None else ((mask,),), dtype, moderate=True)
+
+    def on_one_pattern() -> Storage | None:
+        if can_fuse(left, axes) or can_fuse(right, axes) or {left.format, right.format} - {"csr", "csc"}:
+            return None
+        if left.layout.get(graph) != right.layout.get(graph) or not left.layout.get()[1].is_unique(graph):
+            return None
+        a, b = left.storage(graph), right.storage(graph)
+        values = graph.define(a.values.shape, lambda p: entry(Entry(a.values.at(p)), Entry(b.values.at(p))).value)
+        return without_zeros(graph, a.with_values(values), expected=name not in ("add", "multiply"))
+
+    return from_formula(graph, first, kind, first.shape, dtype, node, [left, right], on_one_pattern, first.block)
+
+
+def _listed_together(graph: Graph, name: str, left: Matrix, right: Matrix, dtype: DType) -> Matrix:
+    """Above two axes, SciPy adds by listing the entries of both."""
+    data = [left.data.get(graph), right.data.get(graph)]
+    data[1] = call_ufunc(graph, np.negative, data[1]) if name == "subtract" else data[1]
+    pairs = zip(left.arrays.get(graph), right.arrays.get(graph))
+    coordinates = [concatenate(graph, pair, 0, INT64) for pair in pairs]
+    return Matrix.holding(graph, left.type, left.shape, concatenate(graph, data, 0, dtype), coordinates)
+
+
+def scaled(graph: Graph, matrix: Matrix, number: Value) -> Matrix:
+    return with_data(graph, matrix, lambda data: operate(operator.mul, graph, data, number))
+
+
+def against_number(graph: Graph, ufunc: np.ufunc, matrix: Matrix, number: Value) -> Matrix:
+    """A comparison, maximum or minimum that leaves zeros zero. SciPy warns of any other, so Python runs those."""
+    at_zero = truth(graph, call_ufunc(graph, ufunc, 0, number)) | truth(graph, call_ufunc(graph, np.isnan, number))
+    if (
+        graph.facts.known(at_zero)
+        or matrix.rank > 2
+        or not graph.guess(f"sparse at {graph.location}", lambda: ~at_zero)
+    ):
+        raise Refusal(f"this {ufunc.__name__} of a sparse matrix and a number is not sparse")
+    name = "csc" if matrix.format == "csc" else "csr"
+    source = matrix.now(graph)
+    with graph.at(graph.slot()):
+        storage = in_format(graph, source, working_format(storage_order(name, matrix.rank)), unique=True)
+    storage = storage.with_values(call_ufunc(graph, ufunc, storage.values, number))
+    return result(
+        graph, matrix, name, matrix.shape, storage.values.dtype, lambda _: without_zeros(graph, storage, expected=True)
+    )
+
+
+def times_dense(graph: Graph, matrix: Matrix, dense: Array) -> Any:
+    """COO, with the matrix's own pattern: what is not stored stays so, even against a NaN."""
+    if matrix.format == "dia" or dense.rank > matrix.rank:
+        raise Refusal("this product of a sparse and a dense array is not supported")
+    matrix = as_format(graph, matrix, "csr") if matrix.format == "coo" and matrix.rank < 3 else matrix
+    if matrix.rank > 2:
+        require_shape(graph, dense.shape, matrix.shape, "inconsistent shapes: >2D multiply() does not broadcast")
+    elif (is_number := graph.facts.decide(index.equal(dense.size, 1))) is None:
+        graph.check(~index.equal(dense.size, 1), None)
+    elif is_number:
+        number = graph.scalar(dense.at(*[ZERO] * dense.rank))
+        return scaled(graph, matrix, number)
+    for own, other in zip(matrix.shape[::-1], dense.shape[::-1]):
+        if (
+            other is not ONE
+            and not graph.facts.decide(index.equal(own, other))
+            and graph.decide(index.equal(own, 1), "broadcasting")
+        ):
+            raise Refusal("a sparse matrix that is broadcast is not supported")
+    source = matrix.now(graph)
+    storage = source.storage(graph)
+    factors = sampled(graph, stretch(graph, dense, matrix.shape), storage.count, lambda p: storage.indices_at(graph, p))
+    values = call_ufunc(graph, np.multiply, storage.values, factors)
+    product = Matrix.of(graph, matrix.kind_for("coo"), storage.with_values(values))
+    product.data = Lazy.ready(values)
+    return product

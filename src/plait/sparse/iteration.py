@@ -1,0 +1,288 @@
+"""Writes the loops that co-iterate sparse operands, one index at a time, as their lattices direct.
+
+A merge has no case for each combination of operands. It flags those at the least coordinate and steps by the flags,
+so that there is no branch for data to make unpredictable.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from plait.graph.builder import Graph
+from plait.ir.expression import (
+    FALSE,
+    INT64,
+    ONE,
+    TRUE,
+    UINT64,
+    ZERO,
+    Expr,
+    all_of,
+    apply,
+    branch,
+    cast,
+    constant,
+    select,
+)
+from plait.library.loops import Carried
+from plait.sparse.lattice import UNIVERSAL, Lattice, lattice_of, least
+from plait.sparse.notation import Access, Apply, Dense, Entry, Index, Node, Reduce
+from plait.sparse.storage import Level, Pattern
+from plait.sparse.workspace import Workspace
+
+
+class Cursor(NamedTuple):
+    """A way into a pattern. Operands with one pattern and the same indices share it."""
+
+    pattern: Pattern
+    indices: tuple[Index, ...]
+
+    @property
+    def level(self) -> Level:
+        return self.pattern.levels[len(self.indices) - 1]
+
+
+class Place(NamedTuple):
+    position: Expr
+    present: Expr
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What the enclosing loops have settled."""
+
+    at: Mapping[Index, Expr] = field(default_factory=dict)
+    places: Mapping[Cursor, Place] = field(default_factory=dict)
+    found: Mapping[Node, Entry] = field(default_factory=dict)
+
+    def parent(self, cursor: Cursor) -> Place:
+        return self.places.get(Cursor(cursor.pattern, cursor.indices[:-1]), Place(ZERO, TRUE))
+
+    def knowing(self, found: Mapping[Node, Entry]) -> Scope:
+        return Scope(self.at, self.places, {**self.found, **found})
+
+
+Visit = Callable[[Expr, Mapping[Cursor, Place]], None]
+
+
+@dataclass
+class Loop:
+    """What takes part along one index."""
+
+    index: Index
+    dense: list[Cursor]
+    iterators: list[Cursor]
+    workspaces: list[Workspace]
+    lattice: Lattice
+
+    @property
+    def drains(self) -> bool:
+        """Whether it visits coordinates that only workspaces have, which come in no order."""
+        return any(point and point <= set(self.workspaces) for point in self.lattice)
+
+    @property
+    def steps(self) -> Expr | None:
+        """For an outermost loop, how many steps it has if any run of them can go without the others."""
+        if self.workspaces or not self.iterators:
+            return None if self.workspaces else self.index.extent
+        segments = self.iterators[0].level.segments
+        return segments.total if segments and len(self.iterators) == 1 and self.lattice != UNIVERSAL else None
+
+
+def _any(conditions: Sequence[Expr]) -> Expr:
+    return functools.reduce(operator.or_, conditions, FALSE)
+
+
+class Iteration:
+    """`order` lists all indices from the outermost loop in. A reduction with a free index inside gets a workspace."""
+
+    def __init__(self, graph: Graph, root: Node, order: Sequence[Index]) -> None:
+        self.graph, self.order, self.workspaces = graph, list(order), dict[Node, Workspace]()
+        for node in root.walk():
+            if isinstance(node, Access):
+                node.storage.pattern.check(graph)
+            if isinstance(node, Reduce):
+                inside = [each for each in order[min(map(self.order.index, node.over)) :] if each in node.free]
+                if inside:
+                    [along] = inside
+                    self.workspaces[node] = Workspace(graph, node, along)
+
+    def plan(self, node: Node, index: Index) -> Loop:
+        def workspace(part: Node) -> Workspace | None:
+            return self.workspaces[part] if part in self.workspaces and self.workspaces[part].index is index else None
+
+        def cursor(part: Node) -> Cursor | None:
+            if not isinstance(part, Access) or index not in part.indices:
+                return None
+            return Cursor(part.storage.pattern, part.indices[: part.indices.index(index) + 1])
+
+        def iterator(part: Node) -> Hashable | None:
+            own = cursor(part)
+            return own if own is not None and own.level.coordinates is not None else workspace(part)
+
+        parts = list(node.walk(lambda part: workspace(part) is None))
+        cursors = list(dict.fromkeys(filter(None, map(cursor, parts))))
+        return Loop(
+            index,
+            [each for each in cursors if each.level.coordinates is None],
+            [each for each in cursors if each.level.coordinates is not None],
+            list(dict.fromkeys(filter(None, map(workspace, parts)))),
+            lattice_of(node, iterator),
+        )
+
+    def nest(self, node: Node, indices: Sequence[Index], scope: Scope, use: Callable[[Scope, Entry], None]) -> None:
+        """Hands each entry that the node may store to `use`, in loops over the indices."""
+        if not indices:
+            use(scope, self._evaluate(node, scope))
+            return
+        with self.graph.when(possible := self._possible(node, scope)):
+            scope = self._hoist(node, scope)
+            with self.graph.when(TRUE if self._possible(node, scope) is possible else self._possible(node, scope)):
+                self._loop(self.plan(node, indices[0]), scope, lambda inner: self.nest(node, indices[1:], inner, use))
+
+    def at_step(self, loop: Loop, step: Expr) -> Scope:
+        """One step of an outermost loop."""
+        if not loop.iterators:
+            return self._entered(loop, Scope(), step, {})
+        return self._entered(
+            loop, Scope(), self._coordinate(loop.iterators[0], step), {loop.iterators[0]: Place(step, TRUE)}
+        )
+
+    def _entered(self, loop: Loop, scope: Scope, coordinate: Expr, places: Mapping[Cursor, Place]) -> Scope:
+        located = {}
+        for cursor in loop.dense:
+            parent = scope.parent(cursor)
+            located[cursor] = Place(parent.position * cursor.level.extent + coordinate, parent.present)
+        return Scope({**scope.at, loop.index: coordinate}, {**scope.places, **places, **located}, scope.found)
+
+    def _possible(self, node: Node, scope: Scope) -> Expr:
+        """Whether the node can still store anything in the loops to come."""
+        if node in scope.found:
+            return scope.found[node].stored
+        if isinstance(node, Access):
+            bound = tuple(each for each in node.indices if each in scope.at)
+            return scope.places[Cursor(node.storage.pattern, bound)].present if bound else TRUE
+        parts = [self._possible(operand, scope) for operand in node.operands]
+        return (
+            _any([all_of(parts[k] for k in group) for group in node.needs])
+            if isinstance(node, Apply)
+            else all_of(parts)
+        )
+
+    def _hoist(self, node: Node, scope: Scope) -> Scope:
+        """Evaluates the parts that no inner loop changes."""
+
+        def is_settled(part: Node) -> bool:
+            return part.free <= scope.at.keys()
+
+        for part in node.walk(lambda part: not is_settled(part)):
+            if is_settled(part):
+                value, stored = self._evaluate(part, scope)
+                scope = scope.knowing({part: Entry(self.graph.let(value), self.graph.let(stored))})
+        return scope
+
+    def _evaluate(self, node: Node, scope: Scope) -> Entry:
+        if node in scope.found:
+            return scope.found[node]
+        if isinstance(node, Access):
+            position, present = scope.places[Cursor(node.storage.pattern, node.indices)]
+            inside = TRUE if present is TRUE else position < node.storage.count  # unlike `present`, it is predictable
+            return Entry(self.graph.let(branch(inside, node.storage.values.at(position), 0)), present)
+        if isinstance(node, Dense):
+            return Entry(self.graph.let(node.element(*(scope.at[each] for each in node.indices))))
+        if isinstance(node, Apply):
+            return node.function(*(self._evaluate(operand, scope) for operand in node.operands))
+        assert isinstance(node, Reduce)
+        total, stored = Carried(self.graph, node.identity), Carried(self.graph, FALSE)
+
+        def accumulate(_: Scope, entry: Entry) -> None:
+            term = entry.or_zero if node.identity.value == 0 else select(entry.stored, entry.value, node.identity)
+            total.set(node.combine(total.get(), term))
+            stored.set(stored.get() | entry.stored)
+
+        self.nest(node.body, sorted(node.over, key=self.order.index), scope, accumulate)
+        return Entry.unless_zero(total.get()) if node.drops else Entry(total.get(), stored.get())
+
+    def _loop(self, loop: Loop, scope: Scope, body: Callable[[Scope], None]) -> None:
+        """Visits what the iterators have, locating into the workspaces; then what only the workspaces have."""
+        graph, spaces, drained = self.graph, loop.workspaces, loop.drains
+        lattice = least(point - set(spaces) for point in loop.lattice)
+        if drained:
+            lattice = tuple(frozenset([each]) for each in loop.iterators)
+        is_masked = not drained and len(loop.iterators) == 1 and lattice != UNIVERSAL
+        unlisted = [space for space in spaces if is_masked and space.can_go_unlisted]
+        for space in spaces:
+            if space in unlisted:
+                self._merge(loop, lattice, scope, lambda coordinate, _, space=space: space.clear(coordinate))  # type: ignore[misc]
+            self._fill(space, scope, listing=space not in unlisted)
+
+        def visit(coordinate: Expr, places: Mapping[Cursor, Place], known: Mapping[Node, Entry] = {}) -> None:
+            unknown = (space for space in spaces if space.reduction not in known)
+            located = {space.reduction: space.locate(coordinate, visiting=drained) for space in unknown}
+            body(self._entered(loop, scope, coordinate, places).knowing({**known, **located}))  # type: ignore[dict-item]
+
+        if lattice:
+            self._merge(loop, lattice, scope, visit)
+        emptied: dict[Node, Entry] = {}
+        for space in (space for space in spaces if space not in unlisted):
+            with space.drain() as (coordinate, entry, visited):
+                if drained:
+                    with graph.when(~visited if lattice or emptied else TRUE):
+                        absent = dict.fromkeys(loop.iterators, Place(ZERO, FALSE))
+                        visit(coordinate, absent, {**emptied, space.reduction: entry})
+            emptied[space.reduction] = Entry(constant(0, space.reduction.dtype), FALSE)
+
+    def _fill(self, space: Workspace, scope: Scope, *, listing: bool) -> None:
+        def add(inner: Scope, entry: Entry) -> None:
+            with self.graph.when(entry.stored):
+                space.add(inner.at[space.index], entry.value, listing=listing)
+
+        self.nest(space.reduction.body, sorted([*space.reduction.over, space.index], key=self.order.index), scope, add)
+
+    def _coordinate(self, cursor: Cursor, position: Expr, inside: Expr = TRUE) -> Expr:
+        return self.graph.let(branch(inside, cursor.pattern.coordinate(self.graph, cursor.level, position), 0))
+
+    def _merge(self, loop: Loop, lattice: Lattice, scope: Scope, visit: Visit) -> None:
+        graph, starts, stops = self.graph, {}, {}
+        for cursor in loop.iterators:
+            parent, segments = scope.parent(cursor), cursor.level.segments
+            assert segments is not None
+            starts[cursor], stops[cursor] = (
+                graph.let(branch(parent.present, segments.start(parent.position + k), 0)) for k in (ZERO, ONE)
+            )
+        if len(starts) == 1 and lattice != UNIVERSAL:
+            [cursor] = starts
+            with graph.loop(graph.let(stops[cursor] - starts[cursor], extent=True), generated=True) as step:
+                position = starts[cursor] + step
+                visit(self._coordinate(cursor, position), {cursor: Place(position, TRUE)})
+            return
+        cells = {cursor: Carried(graph, start) for cursor, start in starts.items()}
+
+        def step_from(universal: Expr | None) -> None:
+            positions, heads = {cursor: cell.get() for cursor, cell in cells.items()}, {}
+            for cursor, position in positions.items():
+                assert cursor.level.segments is not None
+                exhausted = apply("right_shift", stops[cursor] - 1 - position, 63)  # all ones: after every coordinate
+                head = self._coordinate(cursor, position, position < cursor.level.segments.total)
+                heads[cursor] = cast(head | exhausted, UINT64)
+            lowest = cast(universal, UINT64) if universal is not None else None
+            lowest = functools.reduce(functools.partial(apply, "minimum"), heads.values()) if lowest is None else lowest
+            places = {cursor: Place(positions[cursor], apply("equal", head, lowest)) for cursor, head in heads.items()}
+            for cursor, (position, present) in places.items():
+                cells[cursor].set(position + cast(present, INT64))
+            visit(cast(lowest, INT64) if universal is None else universal, places)
+
+        def goes_on() -> Expr:
+            alive: dict[Hashable, Expr] = {cursor: cell.get() < stops[cursor] for cursor, cell in cells.items()}
+            return _any([all_of(alive[each] for each in alive if each in point) for point in lattice])
+
+        if lattice == UNIVERSAL:
+            with graph.loop(loop.index.extent, generated=True) as coordinate:
+                step_from(coordinate)
+        else:
+            with graph.repeat_while(goes_on):
+                step_from(None)

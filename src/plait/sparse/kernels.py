@@ -1,0 +1,128 @@
+"""Computes an expression in index notation into a sparse or a dense result, with its outer loop shared by threads."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from plait.graph.builder import Graph
+from plait.graph.values import Array
+from plait.ir import index
+from plait.ir.expression import ONE, ZERO, Expr, apply, product, select
+from plait.library.loops import put
+from plait.sparse.appending import Append, Chunks, Rows, append_rows
+from plait.sparse.assembly import add, assembled, converted, stored
+from plait.sparse.entries import Entries
+from plait.sparse.iteration import Iteration, Scope
+from plait.sparse.notation import Access, Entry, Index, Node, Reduce
+from plait.sparse.storage import Format, Storage, index_dtype
+
+_MOST_GROWTH = 32  # caps the scratch that a product reserves for each entry of its first operand
+
+
+class _Kernel:
+    def __init__(self, graph: Graph, node: Node, loops: Sequence[Index], order: Sequence[Index], setup: Expr) -> None:
+        self.graph, self.node, self.loops = graph, node, loops
+        self.iteration = Iteration(graph, node, order)
+        self.outer = self.iteration.plan(node, loops[0])
+        self.accesses = [each for each in node.walk() if isinstance(each, Access)]
+        inner = [each.storage for each in self.accesses if each.indices[0] is not loops[0]]
+        lengths = (index.divide(each.count, index.maximum(each.pattern.levels[0].extent, 1))[0] + 1 for each in inner)
+        self.growth = functools.reduce(lambda a, b: apply("minimum", a * b * 2, _MOST_GROWTH), lengths, ONE)
+        setup += sum((space.size for space in self.iteration.workspaces.values()), ZERO)
+        steps = ONE if self.outer.steps is None else self.outer.steps
+        self.chunks = Chunks(graph, steps, self.entries_before, setup=setup, weight=self.growth)
+
+    @property
+    def has_every_row(self) -> bool:
+        return self.outer.steps is not None and not self.outer.iterators
+
+    def entries_before(self, step: Expr) -> Expr:
+        """Of the operands that the outer loop steps through."""
+        if self.outer.steps is None:
+            return step * sum((each.storage.count for each in self.accesses), ZERO)
+        cursors = self.outer.iterators or self.outer.dense
+        return sum((cursor.pattern.positions_before(step) for cursor in cursors), ZERO)
+
+    def run(self, chunk: Expr, use: Callable[[Scope, Entry], None], end_row: Callable[[Expr], None]) -> None:
+        for space in self.iteration.workspaces.values():
+            space.allocate()
+        if self.outer.steps is None:
+            self.iteration.nest(self.node, self.loops, Scope(), use)
+            return
+        with self.chunks.each_row(chunk) as step:
+            self.iteration.nest(self.node, self.loops[1:], self.iteration.at_step(self.outer, step), use)
+            end_row(step)
+
+
+def _appended(
+    graph: Graph, node: Node, loops: Sequence[Index], order: Sequence[Index], keys: Sequence[Index]
+) -> tuple[Rows, bool]:
+    """The entries in the order of the loops, and whether that is rising."""
+    kernel = _Kernel(graph, node, loops, order, ZERO)
+    numbered = kernel.has_every_row and keys[0] is loops[0] and len(keys) > 1
+    wide = any(each.storage.pattern.is_wide for each in kernel.accesses) or "narrow" in graph.facts.doubts
+    width = index_dtype(graph, [each.extent for each in keys], wide=wide)
+
+    def fill(chunk: Expr, append: Append, end_row: Callable[[Expr], None]) -> None:
+        def use(scope: Scope, entry: Entry) -> None:
+            append([*(scope.at[each] for each in keys[numbered:]), entry.value], entry.stored)
+
+        kernel.run(chunk, use, end_row)
+
+    def room(first: Expr, stop: Expr) -> Expr:
+        return (kernel.entries_before(stop) - kernel.entries_before(first)) * kernel.growth
+
+    rows = append_rows(kernel.chunks, [*[width] * (len(keys) - numbered), node.dtype], room, fill, numbered=numbered)
+    plans = [kernel.iteration.plan(node, each) for each in loops]
+    return rows, all(not plan.drains and all(each.pattern.ordered for each in plan.iterators) for plan in plans)
+
+
+def to_sparse(
+    graph: Graph, node: Node, order: Sequence[Index], result: Sequence[Index], layout: Format, *, ordered: bool = True
+) -> Storage:
+    """`result` has an index for each axis. Unless it must be `ordered`, a list by rows may come out unsorted."""
+    shape, loops = tuple(each.extent for each in result), [each for each in order if each in result]
+    axes = [result.index(each) for each in loops]
+    scatters = isinstance(node, Reduce) and len(node.free & set(order[min(map(order.index, node.over)) :])) > 1
+    if scatters:  # no one row can hold what arrives out of order, so every term is listed, and then sorted
+        assert isinstance(node, Reduce)
+        rows, rising = _appended(graph, node.body, order, order, loops)
+    else:
+        rows, rising = _appended(graph, node, loops, order, loops)
+    if rising and not scatters and list(layout.axes) == axes:
+        return stored(graph, rows, shape, layout, ordered=True, unique=True)
+    listing = stored(
+        graph, rows, shape, Format.listing(axes, by_rows=rows.numbered), ordered=False, unique=not scatters
+    )
+    if not scatters:
+        return converted(graph, listing, layout, ordered=ordered)
+    combine = node.combine if isinstance(node, Reduce) else add
+    return assembled(graph, Entries.of(graph, listing), layout, wide=listing.pattern.is_wide, combine=combine)
+
+
+def to_dense(graph: Graph, node: Reduce, order: Sequence[Index], result: Sequence[Index]) -> Array:
+    """The reduction, which may be over nothing, with its identity where it stores nothing."""
+    loops = [each for each in order if each in node.body.free]
+    kept = max([1, *(loops.index(each) + 1 for each in result)])
+    body = replace(node, over=tuple(loops[kept:])) if loops[kept:] else node.body  # these sums stay in a register
+    shape, is_owned = [each.extent for each in result], loops[0] in result
+    kernel = _Kernel(graph, body, loops[:kept], order, ZERO if is_owned else product(shape))
+    parts = graph.define(shape if is_owned else [kernel.chunks.count, *shape], lambda *_: node.identity)
+    with kernel.chunks.each() as chunk:
+        own = parts if is_owned or shape else graph.define([], lambda: node.identity)  # threads would share its line
+
+        def use(scope: Scope, entry: Entry) -> None:
+            at = [chunk] * (own.rank - len(shape)) + [scope.at[each] for each in result]
+            put(graph, own, at, node.combine(own.at(*at), select(entry.stored, entry.value, node.identity)))
+
+        kernel.run(chunk, use, lambda _: None)
+        if own is not parts:
+            put(graph, parts, [chunk], own.at())
+    if is_owned:
+        return parts
+    total = graph.define(shape, lambda *_: node.identity)
+    with graph.loop(kernel.chunks.count, generated=True) as chunk:
+        graph.write(total, shape, lambda *at: node.combine(total.at(*at), parts.at(chunk, *at)))
+    return total
