@@ -3,6 +3,6 @@
 Importing it fills the library's tables. Capture does that when it first meets something sparse.
 """
 
-from plait.sparse import constructors, dense_matrices, indexing, methods, operators, reductions
+from plait.sparse import constructors, dense_matrices, diagonals, einsum, indexing, methods, operators, reductions
 
-__all__ = ["constructors", "dense_matrices", "indexing", "methods", "operators", "reductions"]
+__all__ = ["constructors", "dense_matrices", "diagonals", "einsum", "indexing", "methods", "operators", "reductions"]

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from plait.graph.builder import Graph
+from plait.ir.chunks import bisect
 from plait.ir.expression import (
     FALSE,
     INT64,
@@ -74,7 +75,7 @@ class Loop:
     """What takes part along one index."""
 
     index: Index
-    dense: list[Cursor]
+    located: list[Cursor]
     iterators: list[Cursor]
     workspaces: list[Workspace]
     lattice: Lattice
@@ -126,13 +127,17 @@ class Iteration:
 
         parts = list(node.walk(lambda part: workspace(part) is None))
         cursors = list(dict.fromkeys(filter(None, map(cursor, parts))))
-        return Loop(
-            index,
-            [each for each in cursors if each.level.coordinates is None],
+        iterators, lattice = (
             [each for each in cursors if each.level.coordinates is not None],
-            list(dict.fromkeys(filter(None, map(workspace, parts)))),
             lattice_of(node, iterator),
         )
+        for each in list(iterators) if index is not self.order[0] else ():
+            # A top level would be walked from its start on every outer trip, so it is searched if another can lead.
+            if len(each.indices) == 1 and all(point - {each} for point in lattice):
+                iterators.remove(each)
+                lattice = least(point - {each} for point in lattice)
+        spaces = list(dict.fromkeys(filter(None, map(workspace, parts))))
+        return Loop(index, [each for each in cursors if each not in iterators], iterators, spaces, lattice)
 
     def nest(self, node: Node, indices: Sequence[Index], scope: Scope, use: Callable[[Scope, Entry], None]) -> None:
         """Hands each entry that the node may store to `use`, in loops over the indices."""
@@ -153,11 +158,19 @@ class Iteration:
         )
 
     def _entered(self, loop: Loop, scope: Scope, coordinate: Expr, places: Mapping[Cursor, Place]) -> Scope:
-        located = {}
-        for cursor in loop.dense:
-            parent = scope.parent(cursor)
-            located[cursor] = Place(parent.position * cursor.level.extent + coordinate, parent.present)
+        located = {cursor: self._locate(cursor, scope.parent(cursor), coordinate) for cursor in loop.located}
         return Scope({**scope.at, loop.index: coordinate}, {**scope.places, **places, **located}, scope.found)
+
+    def _locate(self, cursor: Cursor, parent: Place, coordinate: Expr) -> Place:
+        graph, level = self.graph, cursor.level
+        if level.segments is None:
+            return Place(parent.position * level.extent + coordinate, parent.present)
+        search, position = bisect(
+            lambda at: cursor.pattern.coordinate(graph, level, at) >= coordinate, ZERO, level.segments.total
+        )
+        graph.body += search
+        inside = position < level.segments.total
+        return Place(position, inside & apply("equal", self._coordinate(cursor, position, inside), coordinate))
 
     def _possible(self, node: Node, scope: Scope) -> Expr:
         """Whether the node can still store anything in the loops to come."""

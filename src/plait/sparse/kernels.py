@@ -42,7 +42,7 @@ class _Kernel:
         """Of the operands that the outer loop steps through."""
         if self.outer.steps is None:
             return step * sum((each.storage.count for each in self.accesses), ZERO)
-        cursors = self.outer.iterators or self.outer.dense
+        cursors = self.outer.iterators or self.outer.located
         return sum((cursor.pattern.positions_before(step) for cursor in cursors), ZERO)
 
     def run(self, chunk: Expr, use: Callable[[Scope, Entry], None], end_row: Callable[[Expr], None]) -> None:
