@@ -22,7 +22,7 @@ from plait.runtime import DECLARATIONS, INTERRUPTED, host_target
 
 _METHODS = ("start", "reserve", "launch", "fetch", "multiply", "keep")
 _CALL = Variable("call")  # the last input: the address of the `Call`
-_THREADS = 512  # how many a loop over chunks, each with a workspace, should plan for
+_THREADS = 1024  # how many a loop over chunks, each with a workspace, should plan for
 _REPLACED = ("@plait_retain(", "@plait_release(", "@plait_release_gil(", "@plait_parallel(")
 _PRELUDE = "\n".join(
     [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from plait.fusion.lifetimes import free_after_last_use
 from plait.gpu.analysis import Analysis
@@ -13,7 +14,7 @@ from plait.gpu.scans import lower_compactions
 from plait.ir.statement import Program
 from plait.schedule.dependence import find_independent_loops
 from plait.schedule.domains import split_axes
-from plait.schedule.loops import merge_contiguous_loops
+from plait.schedule.loops import map_loops, merge_contiguous_loops
 from plait.schedule.nesting import build_loop_nests
 from plait.schedule.recurrences import carry_in_registers
 from plait.schedule.scalarize import scalarize
@@ -22,6 +23,7 @@ from plait.schedule.scalarize import scalarize
 def stages(program: Program) -> Iterator[tuple[str, Program]]:
     yield "fused", (program := offer_to_cublas(program))
 
+    program = map_loops(program, lambda loop: [replace(loop, work=None)])  # which marks one for the thread pool
     program = carry_in_registers(find_independent_loops(lower_compactions(program)))
     program = scalarize(merge_contiguous_loops(build_loop_nests(split_axes(program))))
     yield "loops", program
