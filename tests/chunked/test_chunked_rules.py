@@ -187,6 +187,7 @@ SPARSE = {
     "products": (sp.csr_array, lambda a: (a @ W, a.T @ WEIGHTS, (a.T @ a).toarray())),
     "scaled": (sp.csr_array, lambda a: ((WEIGHTS[:, None] * a).tocsr(), (a * 2 + a).sqrt(), a.sum())),
     "matrix": (sp.csr_matrix, lambda a: ((a * W).sum(axis=0), a.multiply(a).sum(axis=1), a.mean(axis=0))),
+    "dense matrix": (sp.csr_matrix, lambda a: ((WEIGHTS[None] * a), (X + a).var(axis=0))),
 }
 
 

@@ -36,7 +36,7 @@ class Tree:
             return _average(counts, states)
         # Chan's update: sums of squares would cancel when the mean is large.
         mean = _average(counts, [each for each, _ in states])
-        return mean, _average(counts, [variance + np.abs(each - mean) ** 2 for each, variance in states])
+        return mean, _average(counts, [variance + np.square(abs(each - mean)) for each, variance in states])
 
     def finish(self, count: int, state: Any) -> Any:
         if self.name in _COMBINERS:
