@@ -7,6 +7,7 @@ Each figure is a median over the repeats. The caches are temporary, so yours is 
 
 import argparse
 import compileall
+import json
 import multiprocessing
 import os
 import subprocess
@@ -15,6 +16,7 @@ import tempfile
 import time
 import timeit
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
@@ -99,6 +101,7 @@ def report_first_calls(names, size, repeats):
     row("median", lambda column: median(column[:, 0]) * 1e3)
     row("compiles", lambda column: column[:, 1].sum())
     row("disk hits", lambda column: column[:, 2].sum())
+    return {title: median(column[:, 0]) * 1e3 for title, column in columns.items()}
 
 
 def import_seconds():
@@ -110,6 +113,7 @@ def main():
     parser.add_argument("only", nargs="*", metavar="WORKLOAD", help="default: all the dense workloads")
     parser.add_argument("--size", choices=["small", "large"], default="small", help="default: small")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--json", type=Path)
     options = parser.parse_args()
     if unknown := [name for name in options.only if name not in DENSE]:
         parser.error(f"unknown workload {unknown[0]!r}; there are: {', '.join(DENSE)}")
@@ -123,7 +127,10 @@ def main():
     print(f"a + b on 8 elements: NumPy {plain:.2f} us, plait {jitted:.2f} us ({jitted / plain:.2f}x as long)")
     base, extra = np.median([import_seconds() for _ in range(options.repeats)], axis=0) * 1e3
     print(f"import: numpy {base:.0f} ms, then plait {extra:.0f} ms more", flush=True)
-    report_first_calls(options.only or DENSE, options.size, options.repeats)
+    first = report_first_calls(options.only or DENSE, options.size, options.repeats)
+    if options.json:
+        figures = {"import": extra, "first calls": first, "call": {"numpy": plain, "plait": jitted}}
+        options.json.write_text(json.dumps(figures))
 
 
 if __name__ == "__main__":

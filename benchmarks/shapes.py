@@ -6,9 +6,11 @@ python benchmarks/shapes.py [--shapes 40] [--values 2000000]
 import argparse
 import compileall
 import itertools
+import json
 import os
 import tempfile
 import time
+from pathlib import Path
 from statistics import median
 
 import numpy as np
@@ -48,6 +50,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--shapes", type=int, default=40)
     parser.add_argument("--values", type=int, default=2_000_000, help="about how many float32 values a call gets")
+    parser.add_argument("--json", type=Path)
     options = parser.parse_args()
     random = np.random.default_rng(0)
     shapes = distinct_shapes(random, options.values)
@@ -69,8 +72,14 @@ def main():
 
     print(f"{options.shapes} shapes of about {options.values:,} values, each seen once")
     print(f"{'milliseconds':12}{'total':>10}{'first':>10}{'median':>10}")
-    for engine, seconds in times.items():
-        print(f"{engine:12}{sum(seconds) * 1e3:10.1f}{seconds[0] * 1e3:10.2f}{median(seconds) * 1e3:10.2f}")
+    figures = {
+        engine: {"total": sum(seconds) * 1e3, "first": seconds[0] * 1e3, "median": median(seconds) * 1e3}
+        for engine, seconds in times.items()
+    }
+    for engine, row in figures.items():
+        print(f"{engine:12}" + "".join(f"{value:10.2f}" for value in row.values()))
+    if options.json:
+        options.json.write_text(json.dumps(figures))
     print(f"speed-up in total: {sum(times['numpy']) / sum(times['plait']):.2f}x", end="; ")
     print(f"variants compiled: {jitted.cache_info().compiles}")
 

@@ -8,8 +8,8 @@ from workloads import REGISTRY, fields
 _WORKLOADS = [work for work in REGISTRY.values() if work.family == "fields"]
 
 jax_unchanged(*_WORKLOADS)
-# Numba refuses the rest: keepdims, axis= on most reductions, einsum, roll with an axis and several index arrays.
-numba_unchanged(fields.adam_step, fields.logistic_gradient, fields.sobel, fields.shortest_paths, fields.escape_times)
+# Numba refuses the rest: keepdims, axis= on most reductions, einsum, roll with an axis, outer sums and index arrays.
+numba_unchanged(fields.adam_step, fields.logistic_gradient, fields.sobel, fields.escape_times)
 
 
 def _torch_on_numpy(function, args):
