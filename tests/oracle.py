@@ -29,7 +29,7 @@ def assert_same(got, want, *, exact=False, order=True):
                 raise AssertionError(f"[{position}] {error}") from None
     elif sp.issparse(want):
         assert_same(_stored_entries(got), _stored_entries(want), exact=exact)
-    elif isinstance(want, np.ndarray | np.generic | float):
+    elif isinstance(want, np.ndarray | np.generic | float | complex):
         _assert_same_array(np.asarray(got), np.asarray(want), exact, order)
     elif not callable(want):
         assert got == want, f"{got!r}, not {want!r}"
@@ -41,7 +41,8 @@ def _stored_entries(matrix):
         matrix.copy().check_format(full_check=True)
     listing = matrix.tocoo(copy=True)
     listing.has_canonical_format = False
-    listing.sum_duplicates()
+    with np.errstate(all="ignore"):
+        listing.sum_duplicates()
     return matrix.shape, getattr(matrix, "blocksize", None), np.array(listing.coords, np.int64), listing.data
 
 

@@ -217,6 +217,9 @@ def get_item(graph: Graph, value: Value, key: Value) -> Value:
 
 
 def set_item(graph: Graph, target: Value, key: Value, value: Value) -> None:
+    if (type(target), "__setitem__") in METHODS:
+        METHODS[type(target), "__setitem__"](graph, target, key, value)
+        return
     if not isinstance(target, Array):
         raise Refusal(f"items of {describe(target)} are assigned in Python", array_work=holds_arrays(target))
     indexing.set_item(graph, target, key, value)

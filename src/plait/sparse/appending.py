@@ -22,11 +22,10 @@ from plait.ir.expression import INT64, ONE, ZERO, DType, Expr, Variable, apply, 
 from plait.library.loops import Carried, put
 from plait.library.segments import Segments
 from plait.sparse.entries import Entries
+from plait.sparse.storage import one_segment
 
 _MOST_CHUNKS = 255  # so that a number for each fits on the stack
 _ENTRY_COST = 40  # in the scheduler's units, for scalar code that mispredicts at the end of each row
-
-Append = Callable[[Sequence[Expr], Expr], None]  # takes one item for each column, and whether they are stored
 
 
 class Chunks:
@@ -85,93 +84,96 @@ def _point(graph: Graph, references: Sequence[Buffer], arrays: Sequence[Buffer],
     graph.emit(ir.Bind(windows, tuple(references), scope))
 
 
+class Appender:
+    """Appends to one chunk's stretch, and goes on counting when that is full."""
+
+    def __init__(
+        self, graph: Graph, columns: Sequence[Buffer], pointers: Array | None, start: Expr, stop: Expr
+    ) -> None:
+        self.graph, self.columns, self.pointers, self.stop = graph, columns, pointers, stop
+        self.cursor = Carried(graph, start)
+
+    def append(self, items: Sequence[Expr], stored: Expr) -> None:
+        """Writes whether or not it is stored, as a branch on that would be unpredictable."""
+        at, stored = self.cursor.get(), self.graph.let(stored)
+        with self.graph.when(at < self.stop):
+            for column, item in zip(self.columns, items):
+                self.graph.emit(ir.Store((column,), (at,), (cast(item, column.dtype),)))
+        self.cursor.set(at + cast(stored, INT64))
+
+    def end_row(self, row: Expr) -> None:
+        if self.pointers is not None:
+            put(self.graph, self.pointers, [row + 1], cast(self.cursor.get(), self.pointers.dtype))
+
+
 def append_rows(
     chunks: Chunks, dtypes: Sequence[DType], room: Callable[[Expr, Expr], Expr],
-    fill: Callable[[Expr, Append, Callable[[Expr], None]], None], *, numbered: bool,
+    fill: Callable[[Expr, Appender], None], *, numbered: bool,
 ) -> Rows:  # fmt: skip
-    """`fill(chunk, append, end_row)` makes a chunk's entries. `room(first, stop)` estimates how many some rows have."""
-    graph, width = chunks.graph, dtypes[0] if len(dtypes) > 1 else INT64
-    pointers = graph.empty([chunks.rows + 1 if numbered else constant(2)], width)
-    used, starts, earlier = chunks.numbers(), chunks.numbers(), chunks.numbers()
-    with graph.loop(chunks.count, generated=True) as chunk:
-        put(graph, used, [chunk], graph.let(room(chunks.cuts.at(chunk), chunks.cuts.at(chunk + 1))))
+    """`fill(chunk, appender)` makes a chunk's entries, and `room(first, stop)` estimates how many some rows have."""
+    graph, width = chunks.graph, dtypes[0]
+    pointers = graph.empty([chunks.rows + 1], width) if numbered else None
+    used, starts = chunks.numbers(), graph.empty([constant(2), constant(_MOST_CHUNKS + 1)], INT64)
+    with graph.loop(chunks.count, generated=True) as each:
+        put(graph, used, [each], graph.let(room(chunks.cuts.at(each), chunks.cuts.at(each + 1))))
 
     def references(size: Expr) -> list[Buffer]:
         return [Buffer(graph.label, dtype, [size], kind="reference") for dtype in dtypes]
+
+    def close_up(chunk: Expr, start: Expr, stop: Expr) -> None:
+        source = graph.let(starts.at(ZERO, chunk), extent=True)
+        for new, old in zip(target, scratch):
+            _move(graph, new, start, stop - start, old, source)
+        if pointers is not None:
+            first, count = chunks.span(chunk)
+            _move(graph, pointers.buffer, first + 1, count, pointers.buffer, first + 1, cast(start - source, width))
 
     target, scratch = references(constant(LARGEST_EXTENT)), references(constant(LARGEST_EXTENT))
     total, scope = Carried(graph, ZERO), next(serials)
     with graph.loop(constant(2)) as final:
         total.set(ZERO)
-        with graph.loop(chunks.count + 1, generated=True) as chunk:
-            with graph.when(final > 0):
-                put(graph, earlier, [chunk], starts.at(chunk))
-            put(graph, starts, [chunk], total.get())
-            with graph.when(chunk < chunks.count):
-                total.set(total.get() + used.at(chunk))
+        put(graph, starts, [final, ZERO], ZERO)
+        with graph.loop(chunks.count, generated=True) as each:
+            total.set(total.get() + used.at(each))
+            put(graph, starts, [final, each + 1], total.get())
         size = graph.let(total.get(), extent=True)
         _point(graph, scratch + target, target + [graph.empty([size], dtype).buffer for dtype in dtypes], scope)
         with chunks.each() as chunk:
-            start, stop = (graph.let(starts.at(chunk + k), extent=True) for k in (0, 1))
-            fitted = Carried(graph, final > 0)
-            with graph.when(fitted.get()):
-                fitted.set(used.at(chunk) <= earlier.at(chunk + 1) - earlier.at(chunk))
-            with graph.when(is_done := fitted.get()):
-                source = graph.let(earlier.at(chunk), extent=True)
-                for new, old in zip(target, scratch):
-                    _move(graph, new, start, stop - start, lambda k, old=old: old.load(source + k))
-                if numbered:
-                    first, count = chunks.span(chunk)
-                    shift = cast(start - source, width)
-                    _move(
-                        graph,
-                        pointers.buffer,
-                        first + 1,
-                        count,
-                        lambda k: apply("add", pointers.at(first + 1 + k), shift),
-                    )
-            with graph.when(~is_done):
-                cursor = Carried(graph, start)
-
-                def append(items: Sequence[Expr], stored: Expr) -> None:
-                    """Writes whether or not it is stored, as a branch on that would be unpredictable."""
-                    at, stored = cursor.get(), graph.let(stored)
-                    with graph.when(at < stop):
-                        for column, item in zip(target, items):
-                            graph.emit(ir.Store((column,), (at,), (cast(item, column.dtype),)))
-                    cursor.set(at + cast(stored, INT64))
-
-                def end_row(row: Expr) -> None:
-                    if numbered:
-                        put(graph, pointers, [row + 1], cast(cursor.get(), width))
-
-                fill(chunk, append, end_row)
-                put(graph, used, [chunk], cursor.get() - start)
+            start, stop = (graph.let(starts.at(final, chunk + k), extent=True) for k in (0, 1))
+            fitted = graph.let((final > 0) & (used.at(chunk) <= starts.at(ZERO, chunk + 1) - starts.at(ZERO, chunk)))
+            with graph.when(fitted):
+                close_up(chunk, start, stop)
+            with graph.when(~fitted):
+                fill(chunk, appender := Appender(graph, target, pointers, start, stop))
+                put(graph, used, [chunk], appender.cursor.get() - start)
     count = graph.let(total.get(), extent=True)
-    put(graph, pointers, [ZERO], constant(0, width))
-    if not numbered:
-        put(graph, pointers, [ONE], cast(count, width))
     if width != INT64:
         graph.guess("narrow", lambda: count < 2**31 - 1)
     _point(graph, results := references(count), target, next(serials))
-    segments = Segments(pointers, chunks.rows if numbered else ONE, count, graph.slot())
-    return Rows(segments, tuple(Array(each, each.shape) for each in results), numbered)
+    columns = tuple(Array(each, each.shape) for each in results)
+    if pointers is None:
+        return Rows(one_segment(graph, count, width), columns, numbered)
+    put(graph, pointers, [ZERO], constant(0, width))
+    return Rows(Segments(pointers, chunks.rows, count, graph.slot()), columns, numbered)
 
 
-def _move(graph: Graph, target: Buffer, start: Expr, count: Expr, element: Callable[[Expr], Expr]) -> None:
+def _move(
+    graph: Graph, target: Buffer, start: Expr, count: Expr, source: Buffer, first: Expr, plus: Expr | None = None
+) -> None:
     step = index.axis(count)
-    graph.emit(ir.Store((target,), (start + step,), (element(step),), None, (step,), (count,)))
+    item = source.load(first + step) if plus is None else apply("add", source.load(first + step), plus)
+    graph.emit(ir.Store((target,), (start + step,), (item,), None, (step,), (count,)))
 
 
 def append_entries(graph: Graph, entries: Entries, width: DType, *, numbered: bool) -> Rows:
     """The kept entries, in the order of their axes. If `numbered`, the first index must be the first axis."""
     chunks = Chunks(graph, entries.extents[0], entries.before)
 
-    def fill(chunk: Expr, append: Append, end_row: Callable[[Expr], None]) -> None:
+    def fill(chunk: Expr, appender: Appender) -> None:
         with chunks.each_row(chunk) as row:
             with entries.at_step(graph, row) as entry:
-                append([*entry.indices[numbered:], entry.value], entry.kept)
-            end_row(row)
+                appender.append([*entry.indices[numbered:], entry.value], entry.kept)
+            appender.end_row(row)
 
     dtypes = [*[width] * (len(entries.indices) - numbered), entries.value.dtype]
     return append_rows(

@@ -38,7 +38,7 @@ def _width(graph: Graph, entries: Entries, wide: bool) -> DType:
 
 
 def listed(graph: Graph, entries: Entries, layout: Format, like: Pattern | None) -> Storage:
-    """Entries whose axes already run in the order of the levels. They are as ordered and unique as `like`, or wholly."""
+    """Entries whose axes run in the order of the levels. They are as ordered and unique as `like`, or wholly."""
     keyed = _by_levels(entries, layout)
     numbered = layout.kinds[0] == DENSE and keyed.indices[0] is keyed.axes[0] and len(layout.kinds) > 1
     rows = append_entries(graph, keyed, _width(graph, entries, like is not None and like.is_wide), numbered=numbered)

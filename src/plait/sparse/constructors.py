@@ -29,7 +29,7 @@ from plait.sparse.storage import Storage, first_items, index_dtype
 
 
 def _kept(graph: Graph, value: Value, dtype: DType | None, copy: bool) -> Array:
-    return new_array(graph, value, dtype, copy=copy or None)  # type: ignore[no-any-return]
+    return new_array(graph, value, dtype, copy=copy or None)
 
 
 def _index_arrays(graph: Graph, given: Value, shape: Shape | None, copy: bool) -> list[Array]:

@@ -11,7 +11,7 @@ from plait.graph.values import Array
 from plait.ir import index
 from plait.ir.buffer import Shape
 from plait.ir.combiner import ANY
-from plait.ir.expression import BOOL, INT64, DType, Expr, all_of, branch, cast
+from plait.ir.expression import BOOL, INT64, DType, Expr, all_of, branch, cast, select
 from plait.library.segments import Segments
 from plait.sparse.assembly import converted, listed
 from plait.sparse.entries import Entries
@@ -203,7 +203,7 @@ def transposed(graph: Graph, matrix: Matrix, axes: Sequence[int]) -> Matrix:
         )
         twin.formula = replace(
             source.formula, axes=source.formula.axes[::-1], factors=factors, uses=source.formula.uses - 1
-        )  # type: ignore[arg-type]
+        )
     return twin
 
 
@@ -212,10 +212,10 @@ def _transposed_diagonals(graph: Graph, matrix: Matrix) -> Matrix:
     graph.check(index.equal(offsets.size, data.shape[0]), malformed())
 
     def element(diagonal: Expr, row: Expr) -> Expr:
-        """What falls outside the matrix wraps round, as in SciPy."""
-        column = index.divide(row + cast(offsets.at(diagonal), INT64), index.maximum(index.maximum(*matrix.shape), 1))[
-            1
-        ]
+        """What falls outside the matrix wraps round, just as in SciPy."""
+        side = index.maximum(index.maximum(*matrix.shape), 1)
+        column = row - index.divide(-cast(offsets.at(diagonal), INT64), side)[1]
+        column += select(column < 0, index.maximum(side, data.shape[1]), 0)
         return branch(column < data.shape[1], data.at(diagonal, column), 0)
 
     moved, negated = (

@@ -71,7 +71,7 @@ def _on_array(
 
 for _original in (np.asarray, np.array, np.ravel, np.shape):
     OVERRIDES[DenseMatrix, _original] = functools.partial(_on_array, _original, False)
-for _original in (
+for _ufunc in (
     np.sqrt,
     np.log,
     np.log1p,
@@ -83,7 +83,7 @@ for _original in (
     np.minimum,
     np.reciprocal,
 ):
-    OVERRIDES[DenseMatrix, _original] = functools.partial(_on_array, _original, True)
+    OVERRIDES[DenseMatrix, _ufunc] = functools.partial(_on_array, _ufunc, True)
 
 ATTRIBUTES[DenseMatrix, "A"] = METHODS[DenseMatrix, "getA"] = as_base
 ATTRIBUTES[DenseMatrix, "A1"] = METHODS[DenseMatrix, "getA1"] = lambda graph, matrix: ravel(graph, matrix.array)

@@ -126,7 +126,7 @@ def _loop_order(graph: Graph, factors: list[_Factor], result: Sequence[str]) -> 
 
 
 def _node(graph: Graph, factor: _Factor, indices: Mapping[str, Index], result: str) -> Node:
-    """`indices` are in the order of the loops. A sparse operand with affine subscripts is stored anew by its letters."""
+    """`indices` are in the order of the loops. A sparse operand with affine subscripts is stored anew."""
     letters = [letter for letter in indices if letter in factor.letters]
     own, storage = tuple(indices[letter] for letter in letters), factor.operand
     if isinstance(storage, Array):

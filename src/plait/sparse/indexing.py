@@ -67,7 +67,7 @@ def _picked(graph: Graph, storage: Storage, keys: list[Key]) -> Storage:
             else lambda i: outer.start + i * outer.step if isinstance(outer, Range) else outer
         )
         entries = entries.picking_rows(_count(outer, ONE), row)
-    if inner is not None:
+    if isinstance(inner, Range | Expr):
         span = inner if isinstance(inner, Range) else Range(inner, inner + 1, ONE, ONE)
         column, inside = solve(entries.indices[minor], span.start, span.step, span.count)
         shape, indices = list(entries.shape), list(entries.indices)

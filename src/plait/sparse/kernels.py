@@ -11,7 +11,7 @@ from plait.graph.values import Array
 from plait.ir import index
 from plait.ir.expression import ONE, ZERO, Expr, apply, product, select
 from plait.library.loops import put
-from plait.sparse.appending import Append, Chunks, Rows, append_rows
+from plait.sparse.appending import Appender, Chunks, Rows, append_rows
 from plait.sparse.assembly import add, assembled, converted, stored
 from plait.sparse.entries import Entries
 from plait.sparse.iteration import Iteration, Scope
@@ -65,11 +65,11 @@ def _appended(
     wide = any(each.storage.pattern.is_wide for each in kernel.accesses) or "narrow" in graph.facts.doubts
     width = index_dtype(graph, [each.extent for each in keys], wide=wide)
 
-    def fill(chunk: Expr, append: Append, end_row: Callable[[Expr], None]) -> None:
+    def fill(chunk: Expr, appender: Appender) -> None:
         def use(scope: Scope, entry: Entry) -> None:
-            append([*(scope.at[each] for each in keys[numbered:]), entry.value], entry.stored)
+            appender.append([*(scope.at[each] for each in keys[numbered:]), entry.value], entry.stored)
 
-        kernel.run(chunk, use, end_row)
+        kernel.run(chunk, use, appender.end_row)
 
     def room(first: Expr, stop: Expr) -> Expr:
         return (kernel.entries_before(stop) - kernel.entries_before(first)) * kernel.growth

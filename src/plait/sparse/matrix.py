@@ -63,7 +63,7 @@ class Formula:
     moment: Moment
     layout: Lazy[Layout]
     size: int
-    factors: tuple[Matrix, Matrix] | None = None
+    factors: tuple[Matrix, ...] | None = None
     uses: int = 0
 
     def indices(self, shape: Shape) -> list[Index]:
@@ -266,7 +266,7 @@ def _lift(facts: Facts, kind: Any, part: Callable[[str], Value]) -> Matrix | Non
         part("_shape"),
         [part(name) for name in _NAMES.get(kind._format, ("indices", "indptr"))],
     )
-    arrays = arrays[0] if kind._format == "coo" and isinstance(arrays[0], tuple) else arrays
+    arrays = [*arrays[0]] if kind._format == "coo" and isinstance(arrays[0], tuple) else arrays
     if not (
         isinstance(data, Array) and data.rank == {"bsr": 3, "dia": 2}.get(kind._format, 1) and isinstance(shape, tuple)
     ):

@@ -118,7 +118,7 @@ class Apply(Node):
 
 @dataclass(frozen=True, eq=False)
 class Reduce(Node):
-    """Combines what the body stores over some indices. It stores nothing for no terms, nor a zero if it `drops` them."""
+    """Combines what the body stores over some indices. It stores nothing for no terms, nor zeros that it `drops`."""
 
     body: Node
     over: tuple[Index, ...]

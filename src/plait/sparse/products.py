@@ -9,7 +9,7 @@ from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal
 from plait.graph.values import Array, Value
 from plait.ir import index
-from plait.ir.expression import BOOL, DType, Expr, apply, cast, constant, select
+from plait.ir.expression import BOOL, ONE, DType, Expr, apply, cast, constant, select
 from plait.library.arguments import require_shape
 from plait.library.views import permute
 from plait.sparse.assembly import add
@@ -21,6 +21,7 @@ from plait.sparse.conversions import (
     in_format,
     main_diagonal,
     result,
+    transposed,
     without_zeros,
     working_format,
 )
@@ -53,7 +54,11 @@ def _along(graph: Graph, matrix: Matrix, axis: int, dense: Array) -> Array:
         body = _product_node([formula.node(*indices), Dense((indices[1],), dense.at, dense.dtype)], dtype)
         total = Reduce(body, (indices[1],), add, constant(0, dtype))
         return to_dense(graph, total, loop_order(body, indices), indices[:1])
+    if matrix.format == "dia" and not axis:
+        matrix, axis = transposed(graph, matrix, (1, 0)), 1
     entries = entries_of(graph, matrix)
+    if matrix.format == "coo" and dense.rank == 2 and dense.shape[1] is not ONE:
+        entries = entries.where(cast(entries.value, BOOL))  # only here does SciPy pass over stored zeros
     entries, *columns = entries.spread(graph, dense.shape[1]) if dense.rank == 2 else (entries,)
     kept = [k for k in range(matrix.rank) if k != axis]
     value = _multiply(dtype, entries.value, dense.at(entries.indices[axis], *columns))

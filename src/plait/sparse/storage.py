@@ -145,8 +145,16 @@ class Pattern:
         """Whether it is ordered and unique. Where that is not known, it is guessed."""
         if None in (self.ordered, self.unique) and False not in (self.ordered, self.unique):
             number = graph.notes["patterns"] = graph.notes.get("patterns", 0) + 1  # so that one does not condemn all
+            has_failed = any(
+                kind.startswith("canonical") for kind in graph.facts.doubts
+            )  # the next failure is the last
             with graph.at(self.slot):
-                holds = graph.guess(f"pattern {number} is canonical", lambda: self._rises(graph))
+                kind = (
+                    "canonical"
+                    if has_failed and f"canonical {number}" not in graph.facts.doubts
+                    else f"canonical {number}"
+                )
+                holds = graph.guess(kind, lambda: self._rises(graph))
             self.ordered, self.unique = self.ordered or holds, self.unique or holds
         return bool(self.ordered and self.unique)
 

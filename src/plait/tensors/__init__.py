@@ -66,7 +66,7 @@ class SparseTensor:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.values.dtype
+        return np.dtype(self.values.dtype)
 
     @property
     def ndim(self) -> int:

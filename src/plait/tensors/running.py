@@ -35,13 +35,13 @@ def _compiled(caller: Any, _: Hashable) -> Callable[..., Any]:
     return _wrap(cast(types.FunctionType, caller), True, None)
 
 
-def _kind(value: Any) -> Hashable:
+def _kind(value: Any) -> Any:
     if isinstance(value, tuple | list):
         return tuple(map(_kind, value))
     if isinstance(value, str):
         return value
     if callable(value):
-        return getattr(value, "__code__", value)  # type: ignore[no-any-return]
+        return getattr(value, "__code__", value)
     return type(value), getattr(value, "_layout", None), getattr(value, "dtype", None), getattr(value, "ndim", None)
 
 
