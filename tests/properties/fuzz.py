@@ -10,6 +10,7 @@ import argparse
 import ast
 import collections
 import dataclasses
+import itertools
 import multiprocessing
 import os
 import random
@@ -113,16 +114,16 @@ def faults(counts):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--minutes", type=float, default=30)
+    parser.add_argument("--programs", type=int, default=sys.maxsize, help="stop after this many")
     parser.add_argument("--seed", type=int, default=0, help="of the first program")
     parser.add_argument("--kind", choices=KINDS, action="append", help="default: all in turn")
     parser.add_argument("--faults", type=Path, default=Path("faults"), help="the folder for failing scripts")
     options = parser.parse_args()
 
     def seeds():
-        deadline, seed = time.monotonic() + 60 * options.minutes, options.seed
-        while time.monotonic() < deadline:
-            yield seed
-            seed += 1
+        deadline = time.monotonic() + 60 * options.minutes
+        every = range(options.seed, options.seed + options.programs)
+        return itertools.takewhile(lambda _: time.monotonic() < deadline, every)
 
     with tempfile.TemporaryDirectory() as cache:
         os.environ["PLAIT_CACHE_DIR"] = cache
