@@ -9,6 +9,7 @@ import ctypes
 import itertools
 import os
 import re
+import sys
 import threading
 from collections.abc import Callable
 from functools import cache, wraps
@@ -122,7 +123,8 @@ def _team() -> LoadedCode:
     """The thread pool."""
     pause = "call void @llvm.x86.sse2.pause()" if host_target().triple.startswith("x86_64") else ""
     prelude = f"define internal void @pause() nounwind {{\n{pause}\nret void\n}}\n"
-    code = _load("team.ll", exports=("plait_parallel",), prelude=prelude)
+    placement = "placement.ll" if sys.platform == "linux" else "no_placement.ll"
+    code = _load("team.ll", placement, exports=("plait_parallel",), prelude=prelude)
     team, members = code.address("team"), code.address("members")
 
     def after_fork() -> None:

@@ -53,6 +53,7 @@ alone:
   %serial_status = call i32 @run_alone(ptr %function, ptr %context, i64 %chunks, ptr %call)
   ret i32 %serial_status
 launch:
+  call void @note_callers_cpu()
   %threads = call i64 @start_workers(i64 %wanted)
   store ptr %function, ptr @team->Team.function
   store ptr %context, ptr @team->Team.context
@@ -272,7 +273,7 @@ cancel:
   br i1 %cancelled, label %look, label %sleep
 sleep:
   %alarm = load ptr, ptr %member->Member.alarm
-  call i32 @PyThread_acquire_lock(ptr %alarm, i32 1)
+  call void @sleep_elsewhere(ptr %alarm)
   br label %look
 done:
   ret i64 %launch
@@ -296,6 +297,7 @@ wait:
   %needed = icmp slt i64 %self, %threads
   br i1 %needed, label %join, label %wait
 join:
+  call void @leave_callers_cpu()
   call void @take_part(i64 %self, i64 %threads)
   br label %rest
 }
