@@ -265,6 +265,29 @@ def entries_assigned_in_a_loop(state, n):
     return [*state.values()]
 
 
+@case([X, X * 2, 0], 5, whole=True)
+def items_assigned_in_a_loop(weights, n):
+    for _ in range(n):
+        for i, each in enumerate(weights[:2]):
+            weights[i] = each - weights[i - 1] % 3
+        weights[-1] += 1
+    for each in weights:
+        weights[1] = each
+    return [*weights]
+
+
+@case(X, strict=False)
+def list_that_grows_on_the_last_trip(x):
+    steps, later = [1, 2], {}
+    for step in steps:
+        x = x + step
+        if step == 2:
+            steps.append(7)
+    values = later.values()
+    later["a"] = 5
+    return x, x * sum(values)
+
+
 @case(X, 5)
 def local_dict_assigned_in_a_loop(x, n):
     state = {"u": x, "t": 0}

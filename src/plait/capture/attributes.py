@@ -49,7 +49,7 @@ def _get(frame: Frame, value: Value, name: str) -> Value:
         return mapped.derived(protocols.get_attribute(frame.graph, value, name), [value])
     if value.type is types.ModuleType:
         return _of_module(frame, value, name)
-    variable = None if value.type is dict else frame.stores.name_of(value, name)
+    variable = None if value.type in (list, dict) else frame.stores.name_of(value, name)
     if variable not in frame.flow.stored:
         return _of_outer(frame, value, name)
     return frame.flow.dispatch(

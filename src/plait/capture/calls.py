@@ -28,7 +28,7 @@ _ARRAY_LIBRARIES = ("numpy", "scipy")
 
 def is_users_function(function: object) -> bool:
     """Whether it is Python code outside NumPy, SciPy, plait and the standard library."""
-    if type(function) is not types.FunctionType:
+    if type(function) is not types.FunctionType or protocols.definition_for(function) is not None:
         return False
     file = function.__code__.co_filename
     standard = file.startswith((_standard_library(), "<frozen")) and "-packages" not in file

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 from plait.capture.frame import Frame
@@ -26,7 +27,7 @@ def is_outer_sequence(value: Value) -> bool:
 def opened(frame: Frame, value: Value) -> Value:
     """A list or tuple from outside as a snapshot of its items, at any depth; anything else as it is."""
     if is_outer_sequence(value):
-        return value.type(opened(frame, item) for item in frame.inputs.items(value.object, value.path))
+        return value.type(opened(frame, item) for item in unrolled(frame, value))
     if isinstance(value, list) or type(value) is tuple:
         return (tuple if type(value) is tuple else list)(opened(frame, item) for item in value)
     return value
@@ -124,6 +125,13 @@ def set_item(frame: Frame, container: Value, key: Value, value: Value) -> None:
         frame.inputs.guard(container.path, "has", key)
         frame.stores.assign(frame.flow, container, key, value)
         return
+    if isinstance(container, External) and container.type is list and not isinstance(key, slice):
+        count = known_count(frame, items_of(frame, container))
+        position = frame.graph.facts.pin(as_integer(frame.graph, key))
+        if position is None or not -count <= position < count:
+            raise Refusal("this item of a list is assigned in Python", array_work=False)
+        frame.stores.assign(frame.flow, container, position % count, value)
+        return
     if not isinstance(container, list | dict):
         assign = functools.partial(protocols.set_item, frame.graph, container)
         frame.flow.dispatch_within(assign, opened(frame, key), opened(frame, value))
@@ -156,7 +164,8 @@ def items_of(frame: Frame, value: Value) -> Items:
     if isinstance(value, Array):
         return Items(views.length(graph, value), lambda at: views.row(graph, value, at))
     if is_outer_sequence(value):
-        return _listed(frame.inputs.items(value.object, value.path))
+        count = len(frame.inputs.items(value.object, value.path))
+        return Items(constant(count), lambda at: _outer_entry(frame, value, at.value), unrolled=True)
     if is_dict(value):
         return items_of(frame, read_dict(frame, value, "keys", ()))
     if isinstance(value, LocalList):  # it may change during the loop
@@ -183,6 +192,14 @@ def known_count(frame: Frame, items: Items) -> int:
         raise Refusal(f"only up to {MOST_UNROLLED} items, with a count known at entry, can be listed")
     frame.graph.facts.pin(items.count)
     return example
+
+
+def positions(frame: Frame, items: Items) -> Iterator[Expr]:
+    """For a loop that is unrolled."""
+    count = known_count(frame, items)
+    yield from map(constant, range(count))
+    if items.unrolled and count:
+        items.item(constant(count - 1))  # refuses if the last trip has changed the number of items
 
 
 def unrolled(frame: Frame, value: Value, expected: int | None = None) -> list[Value]:

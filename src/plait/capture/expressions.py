@@ -269,8 +269,8 @@ def _comprehend(element: ast.expr, generators: list[ast.comprehension], frame: F
     scope: dict[str, Value] = {}
     frame.comprehensions.append(scope)
     try:
-        for position in range(containers.known_count(frame, items)):
-            unpack(generator.target, items.item(constant(position)), frame, scope.__setitem__)
+        for position in containers.positions(frame, items):
+            unpack(generator.target, items.item(position), frame, scope.__setitem__)
             if all(frame.graph.decide(condition(test, frame), "the length of a list") for test in generator.ifs):
                 results += _comprehend(element, generators[1:], frame)
     finally:
@@ -298,7 +298,7 @@ def _running_sum(element: ast.expr, generators: list[ast.comprehension], frame: 
             frame.comprehensions.pop()
 
     if items.unrolled or (items.count.is_constant and items.count.value <= containers.MOST_UNROLLED):
-        return functools.reduce(trip, map(constant, range(containers.known_count(frame, items))), {"sum": total})["sum"]
+        return functools.reduce(trip, containers.positions(frame, items), {"sum": total})["sum"]
     return flow.counted_loop({"sum": total}, items, "trip", trip)["sum"]
 
 

@@ -12,9 +12,9 @@ from plait.capture.objects import Either, External
 from plait.capture.stores import Stores
 from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal
-from plait.graph.values import Value
+from plait.graph.values import Items, Value
 from plait.ir import index
-from plait.ir.expression import select
+from plait.ir.expression import ZERO, select
 from plait.source import UNBOUND, Liveness
 
 Leave = Callable[[], NoReturn]
@@ -86,4 +86,6 @@ class Frame:
     def bind(self, name: str, value: Value) -> None:
         if name not in self.liveness.locals:
             raise Refusal(f"the global or nonlocal {name} is assigned in Python", array_work=False)
+        if isinstance(value, Items) and value.unrolled and value.count is ZERO:
+            raise Refusal("an iterator is kept while its container may still be filled", array_work=False)
         self.names[name] = value

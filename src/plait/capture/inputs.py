@@ -75,7 +75,7 @@ class Inputs:
     def _lift(self, value: Any, path: Path) -> Value:
         kind = type(value)
         home = (value if kind is types.FunctionType or isinstance(value, type) else kind).__module__
-        if isinstance(home, str) and home.startswith(("scipy.sparse", "plait.tensors")):
+        if isinstance(home, str) and home.startswith(("scipy.sparse", "cupyx.scipy.sparse", "plait.tensors")):
             importlib.import_module("plait.sparse")  # which dense programs need not wait for
         fixed = value is None or value is ... or value is UNBOUND or kind is bool or isinstance(value, type | np.ufunc)
         if fixed or _is_builtin(value) or (callable(value) and definition_for(value) is not None):

@@ -14,7 +14,7 @@ from plait.capture.objects import MISSING, Deferred, External, Instance, LocalLi
 from plait.graph.errors import Refusal
 from plait.graph.values import Array, Composite, Transparent, Value
 from plait.ir import statement as ir
-from plait.ir.expression import Expr, constant
+from plait.ir.expression import Expr
 from plait.library import protocols
 from plait.source import UNBOUND, assigned_names, is_temporary
 
@@ -262,8 +262,8 @@ def _for(statement: ast.For, frame: Frame) -> None:
 
         state = frame.state(loop.carried)
         if items.unrolled or _is_worth_unrolling(statement, items.count, frame):
-            for position in range(containers.known_count(frame, items)):
-                state = trip(state, constant(position))
+            for position in containers.positions(frame, items):
+                state = trip(state, position)
             return loop.finish(state)
         name = statement.target.id if isinstance(statement.target, ast.Name) else "trip"
         return loop.finish(frame.flow.counted_loop(state, items, name, trip))

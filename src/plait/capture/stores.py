@@ -1,4 +1,4 @@
-"""Assignments to attributes and dict entries of outside objects, as in `self.t += dt`.
+"""Assignments to attributes and items of outside objects, as in `self.t += dt`.
 
 Each assigned place is a variable of the region, carried through branches and loops like a local, and Python writes it
 back on the way out. Paths go on describing the objects as they were at entry.
@@ -6,6 +6,7 @@ back on the way out. Paths go on describing the objects as they were at entry.
 
 from __future__ import annotations
 
+import operator
 import types
 from dataclasses import dataclass
 from typing import Any
@@ -23,7 +24,7 @@ from plait.source import UNBOUND
 
 @dataclass(frozen=True)
 class Place:
-    """An entry of a dict, or an attribute of anything else."""
+    """An item of a list or a dict, or an attribute of anything else."""
 
     owner: External
     key: Any
@@ -31,6 +32,8 @@ class Place:
     def at_entry(self, inputs: Inputs) -> Value:
         """UNBOUND if the object does not hold it yet."""
         holder, path = self.owner.object, self.owner.path
+        if self.owner.type is list:
+            return inputs.lift(holder[self.key], path.item(self.key))
         if self.owner.type is not dict:
             if isinstance(getattr(self.owner.type, self.key, None), types.MemberDescriptorType):
                 return inputs.lift(getattr(holder, self.key), path.attribute(self.key))
@@ -105,5 +108,5 @@ class Stores:
 
 def _write_back(result: Any, owner: Any, key: Any, value: Any) -> Any:
     if value is not UNBOUND:
-        (dict.__setitem__ if type(owner) is dict else setattr)(owner, key, value)
+        (operator.setitem if type(owner) in (list, dict) else setattr)(owner, key, value)
     return result
