@@ -39,7 +39,7 @@ def test_a_worker_keeps_to_its_share_of_the_cores(client):
 def test_ragged_chunks_match_numpy_and_scipy(client):
     counts = sp.csr_array(np.where(X > 4, X, 0))
     for function, argument in ((standardise, X), (gene_moments, counts)):
-        result = plait.jit(function)(chunked(argument, ROWS))
+        result = plait.jit(function, strict=True)(chunked(argument, ROWS))
         assert_same(tuple(client.compute(result, sync=True)), function(argument))
 
 

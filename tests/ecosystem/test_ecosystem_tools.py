@@ -5,6 +5,7 @@ import logging
 import subprocess
 import sys
 import typing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -86,6 +87,14 @@ def test_neither_the_import_nor_a_call_loads_an_extra():
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert {name.partition(".")[0] for name in modules}.isdisjoint({"torch", "dask", "distributed", "cuda", "cupy"})
     assert not {"plait.chunked", "plait.gpu.driver"} & {*modules}
+
+
+def test_every_public_name_exists_and_is_in_the_reference():
+    reference = (Path(__file__).parents[2] / "docs" / "api.md").read_text("utf-8")
+    for name in plait.__all__:
+        assert callable(getattr(plait, name))
+        assert name in dir(plait)
+        assert f"`{name}`" in reference
 
 
 SHARING = """

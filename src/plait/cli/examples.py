@@ -61,7 +61,7 @@ def sparse_examples(random: np.random.Generator, matrix: Matrix) -> Iterator[Exa
 
 def _unsuitable(matrix: Matrix) -> str | None:
     if matrix.dtype.kind == "c":
-        return "the matrix is complex, and plait compiles only real arithmetic"
+        return "the matrix is complex, and these programs are written for real ones"
     if not matrix.data.any():
         return "the matrix has no nonzero entries"
     if not np.isfinite(matrix.data).all():

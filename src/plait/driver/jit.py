@@ -179,7 +179,7 @@ def call_on_chunks(
     return chunked.call_lazily(planner, function, args, options)
 
 
-def _wrap(function: types.FunctionType, strict: bool, device: str | None) -> Callable[..., Any]:
+def wrap(function: types.FunctionType, strict: bool, device: str | None) -> Callable[..., Any]:
     """A real function is the fastest thing to call, and binds, copies and pickles as the original does.
 
     cloudpickle copies the globals that it uses, so those must be modules.
@@ -204,7 +204,7 @@ def _wrap(function: types.FunctionType, strict: bool, device: str | None) -> Cal
     return jitted
 
 
-WRAPPER_CODE = _wrap(cast(types.FunctionType, lambda: None), False, None).__code__
+WRAPPER_CODE = wrap(cast(types.FunctionType, lambda: None), False, None).__code__
 
 
 def plain_function(function: Any) -> Any:
@@ -247,7 +247,7 @@ def jit(fn: Any = None, *, strict: bool = False, device: str | None = None) -> A
         return functools.partial(jit, strict=strict, device=device)
     function = as_python_function(fn)
     if os.environ.get("PLAIT_DISABLE", "0") in ("", "0"):
-        return _wrap(function, strict, device)
+        return wrap(function, strict, device)
     uncompiled = functools.wraps(function)(lambda *args, **options: function(*args, **options))
     vars(uncompiled).update(cache_info=lambda: CacheInfo(0, 0), device=device)
     return uncompiled

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from plait.driver.jit import _wrap
+from plait.driver.jit import wrap
 
 
 # In a loop, an invalid call compiles to code that raises its error. Elsewhere it is left to Python, which is here.
@@ -32,7 +32,7 @@ def _call_method(name: str, args: tuple[Any, ...], _: dict[str, Any]) -> Any:
 @functools.lru_cache(maxsize=512)
 def _compiled(caller: Any, _: Hashable) -> Callable[..., Any]:
     """One jitted function for each kind of call, as each keeps only so many variants."""
-    return _wrap(cast(types.FunctionType, caller), True, None)
+    return wrap(cast(types.FunctionType, caller), True, None)
 
 
 def _kind(value: Any) -> Any:
