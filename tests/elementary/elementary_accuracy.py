@@ -9,6 +9,8 @@ import scipy.special
 from elementary_harness import call
 from elementary_samples import FLOATS, random_bits
 
+import plait
+
 # Besides floats of every magnitude, each function is sampled evenly on these intervals.
 INTERVALS = {
     **dict.fromkeys(("exp", "expm1", "sinh", "cosh", "expit", "log_expit"), ((-1.5, 1.5), (-105, 105), (-750, 750))),
@@ -27,6 +29,7 @@ INTERVALS = {
     **dict.fromkeys(("logaddexp", "logaddexp2"), ((-2, 2), (-100, 100), (-1200, 10))),
     "power": ((0, 3), (-100, 100)),
 }
+INLINED_FOR_COMPLEX = ("absolute", "exp", "log", "log10", "log2", "sqrt")
 BINARY = ("arctan2", "hypot", "xlogy", "xlog1py", "logaddexp", "logaddexp2", "power")
 EXTENDED = np.longdouble
 HAS_EXTENDED_PRECISION = np.finfo(EXTENDED).nmant >= 63
@@ -140,6 +143,25 @@ def worst_error(name, dtype, count, seed=0, **options):
     return float(found.max()), [operand[found.argmax()] for operand in operands]
 
 
+def worst_complex_error(name, dtype, count, seed=0):
+    """Through `jit`, in units of the last place of the larger part of the true result."""
+    generator, part = np.random.default_rng(seed), np.finfo(dtype).dtype
+    x, y = (generator.permutation(arguments(source, part, count, seed)[0])[: 5 * count] for source in ("exp", "sin"))
+    turns = np.exp(1j * generator.uniform(-4, 4, count))
+    with np.errstate(all="ignore"):
+        z = np.concatenate([x + 1j * y, turns * generator.uniform(0.5, 1.6, count), turns, 1 + x * 1j]).astype(dtype)
+        ufunc, info = getattr(np, name), np.finfo(dtype)
+        exact, actual = ufunc(z.astype(np.clongdouble)), _applied(ufunc, z)
+        size = np.maximum(np.maximum(abs(exact.real), abs(exact.imag)), info.smallest_normal)
+        gap = np.maximum(abs(actual.real - exact.real), abs(actual.imag - exact.imag))
+        return float((gap / np.ldexp(EXTENDED(1), np.frexp(size)[1] - 1 - info.nmant))[size < info.max].max())
+
+
+@plait.jit(strict=True)
+def _applied(ufunc, z):
+    return ufunc(z)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=sorted(INTERVALS))
@@ -151,6 +173,12 @@ def main():
             max(worst_error(name, dtype, 20_000, seed, has_fma=has_fma)[0] for seed in range(options.rounds))
             for has_fma in (True, False)
             for dtype in FLOATS
+        ]
+        print(f"| `{name}` |", " | ".join(f"{error:.2f}" for error in worst), "|", flush=True)
+    print("\n| Function | complex64 | complex128 |\n|---|---|---|")
+    for name in sorted({*options.names, "absolute"} & set(INLINED_FOR_COMPLEX)):
+        worst = [
+            max(worst_complex_error(name, dtype, 20_000, seed) for seed in range(options.rounds)) for dtype in "FD"
         ]
         print(f"| `{name}` |", " | ".join(f"{error:.2f}" for error in worst), "|", flush=True)
 

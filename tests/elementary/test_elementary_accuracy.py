@@ -3,7 +3,16 @@
 import mpmath
 import numpy as np
 import pytest
-from elementary_accuracy import HAS_EXTENDED_PRECISION, INTERVALS, arguments, errors, reference, worst_error
+from elementary_accuracy import (
+    HAS_EXTENDED_PRECISION,
+    INLINED_FOR_COMPLEX,
+    INTERVALS,
+    arguments,
+    errors,
+    reference,
+    worst_complex_error,
+    worst_error,
+)
 from elementary_harness import call
 from elementary_samples import FLOATS, assert_identical, special_operands, ufunc_named
 
@@ -46,6 +55,22 @@ def test_special_values(name, dtype, has_fma):
     actual = call(name, *operands, has_fma=has_fma)
     assert_special_values(name, operands, actual, ufunc(*operands))
     assert errors(name, operands, actual).max() <= BOUND
+
+
+@needs_extended_precision
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+@pytest.mark.parametrize("name", INLINED_FOR_COMPLEX)
+def test_error_bound_for_complex_numbers(name, dtype):
+    assert worst_complex_error(name, dtype, 2000) <= BOUND
+
+
+@needs_extended_precision
+@pytest.mark.parametrize("name", [name for name in INTERVALS if hasattr(np, name)])
+def test_every_float16_is_within_one_ulp(name):
+    every = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    operands = [every, np.random.default_rng(0).permutation(every)][: ufunc_named(name).nin]
+    operands = [np.where(np.isnan(operand), np.nan, operand) for operand in operands]  # signalling ones upset pow
+    assert errors(name, operands, call(name, *operands)).max() <= 1
 
 
 @each_float

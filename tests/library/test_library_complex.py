@@ -41,6 +41,7 @@ def assert_same_parts(got, want, rtol=0.0):
     z + y, z * y, z / y, z * v, z32 * z32, z32 / c, -z, z ** 2, z ** 3, z ** -1, 1 / z, z ** two, z32 * narrow
     z[1] * y[2], z[1] / y[2], z32[1] * narrow, z[0] ** 2, wide * c, c * c, c / (c + 1), c ** 2, c ** -3, 1j * nine, -z
     z.real, z.imag, p.T.imag[::2], (z * 2).real, v.imag, c.real, c.conjugate(), wide.imag, narrow, z[2].item(), -z
+    c * v[1], v[1] * c, c / v[2], c == v[0], c < v[0], c + v32[0], c + ints[0], 2.5 * wide, -z
     z.real = v; z.imag *= 2; y[2:].imag[:] = 3; z, y
     z[flags] = z[flags] ** 2 + y[flags]; z *= z; y[1:] = y[:-1]; z[picks] = y; z[0] = z[0] * 1j; z
     z[::-1].real += z.imag; np.add.at(y.imag, picks, v); np.add.at(z, picks, 1); z[z.real > 0].imag[:1], z[z.imag > 0]

@@ -119,3 +119,13 @@ def test_an_error_that_scipy_is_told_to_raise_arrives():
     with scipy.special.errstate(singular="raise"), pytest.raises(scipy.special.SpecialFunctionError):
         compiled(np.zeros(8))
     assert np.isinf(compiled(np.zeros(8))).all()
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_frexp_and_ldexp_are_exact_over_the_whole_range(dtype):
+    generator, info = np.random.default_rng(0), np.finfo(dtype)
+    values = np.frombuffer(generator.bytes(40_000), dtype).copy()
+    values[:6] = 0, np.inf, np.nan, info.smallest_subnormal, info.max, -info.smallest_normal / 4
+    counts = generator.integers(-2 * info.maxexp - info.nmant, 2 * info.maxexp + info.nmant, values.size)
+    counts[-2:] = -(2**62), 2**62
+    check(lambda x, n: (np.frexp(x), np.ldexp(x, n), np.ldexp(x, -3)), values, counts, exact=True)

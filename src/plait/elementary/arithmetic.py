@@ -4,8 +4,21 @@ from __future__ import annotations
 
 import math
 
-from plait.elementary.floats import absolute, choose, equal, format_of, isnan
-from plait.ir.expression import FALSE, FLOAT64, TRUE, Expr, apply, cast, constant, select
+from plait.elementary.floats import (
+    absolute,
+    at_least,
+    at_most,
+    choose,
+    equal,
+    format_of,
+    from_bits,
+    is_positive_normal,
+    isnan,
+    power_of_two,
+    shift_right,
+    to_bits,
+)
+from plait.ir.expression import FALSE, FLOAT64, TRUE, Expr, Operand, apply, cast, constant, rarely, select
 
 
 def identity(x: Expr) -> Expr:
@@ -112,3 +125,40 @@ def fractional_part(x: Expr) -> Expr:
 
 def bitwise_count(x: Expr) -> Expr:
     return apply("count_ones", apply("absolute", x))
+
+
+def _mantissa_of_normal(x: Expr) -> Expr:
+    form = format_of(x)
+    return from_bits(to_bits(x) & (form.sign_bit | (1 << form.fraction) - 1) | (form.bias - 1) << form.fraction)
+
+
+def _exponent_of_normal(x: Expr) -> Expr:
+    """The field is written into the mantissa of a large number."""
+    form = format_of(x)
+    large = from_bits(shift_right(to_bits(absolute(x)), form.fraction) | (form.bias + form.fraction) << form.fraction)
+    return large - (2.0**form.fraction + form.bias - 1)
+
+
+def _by_class(x: Expr, normal: Expr, subnormal: Expr, other: Operand) -> Expr:
+    is_subnormal = (absolute(x) > 0) & (absolute(x) < 1)
+    return rarely(~is_positive_normal(absolute(x)), select(is_subnormal, subnormal, other), normal)
+
+
+def mantissa(x: Expr) -> Expr:
+    """The first result of `frexp`."""
+    return _by_class(x, _mantissa_of_normal(x), _mantissa_of_normal(x / format_of(x).epsilon), x)
+
+
+def exponent(x: Expr) -> Expr:
+    """The second result of `frexp`, as a float."""
+    form = format_of(x)
+    return _by_class(x, _exponent_of_normal(x), _exponent_of_normal(x / form.epsilon) - form.fraction, 0)
+
+
+def times_power_of_two(x: Expr, count: Expr) -> Expr:
+    """`ldexp`, with a whole float as the count. Only the second product can round."""
+    form = format_of(x)
+    total = at_most(at_least(exponent(x) + count, -form.bias - form.fraction - 2), form.bias + 2)
+    half = apply("floor", total * 0.5)
+    first, second = (power_of_two(part + (form.rounder + form.bias)) for part in (half, total - half))
+    return mantissa(x) * first * second

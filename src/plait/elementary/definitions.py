@@ -54,6 +54,9 @@ _ROWS: list[tuple[str, str, Definition]] = [
     ("isnan isinf", "iub", arithmetic.never),
     ("isfinite", "iub", arithmetic.always),
     ("fractional_part", "f", arithmetic.fractional_part),
+    ("mantissa", "f", arithmetic.mantissa),
+    ("exponent", "f", arithmetic.exponent),
+    ("times_power_of_two", "f", arithmetic.times_power_of_two),
     ("bitwise_count", "iu", arithmetic.bitwise_count),
     ("heaviside", "f", arithmetic.heaviside),
     ("radians deg2rad", "f", arithmetic.radians),
@@ -96,7 +99,7 @@ _BINARY = COMPARISONS | {
     *("add", "subtract", "multiply", "divide", "floor_divide", "truncated_divide", "remainder", "fmod", "power"),
     *("bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift", "copysign", "heaviside"),
     *("maximum", "minimum", "fmax", "fmin", "add_overflows", "subtract_overflows", "multiply_overflows"),
-    *("arctan2", "hypot", "logaddexp", "logaddexp2", "xlogy", "xlog1py"),
+    *("arctan2", "hypot", "logaddexp", "logaddexp2", "xlogy", "xlog1py", "times_power_of_two"),
     *complex_numbers.PARTS,
 }
 

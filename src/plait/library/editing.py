@@ -11,7 +11,7 @@ from plait.graph.errors import Invalid, Refusal
 from plait.graph.values import Array, Value, as_scalar, python_number
 from plait.ir import index
 from plait.ir.combiner import ANY
-from plait.ir.expression import INT64, ONE, TRUE, Expr, apply, branch, cast, product, select
+from plait.ir.expression import INT64, ONE, TRUE, Expr, all_of, apply, branch, cast, constant, product, select
 from plait.library.arguments import as_array, as_axes, as_flag, as_integer, as_order, as_shape, replaced
 from plait.library.broadcasting import common_shape, elementwise, stretch
 from plait.library.indexing import as_source, checked_positions, set_item, wrap
@@ -203,7 +203,11 @@ def isin(
     if not graph.decide(index.less_equal(candidates.size, _FEW_CANDIDATES), "the number of candidates"):
         raise Refusal(f"isin is supported with up to {_FEW_CANDIDATES} candidates")
     same = call_ufunc(graph, np.equal, array.view([*array.shape, ONE], lambda *at: at[:-1]), candidates)
-    found = graph.reduce(array.shape, candidates.shape, same.at, ANY)
+    if candidates.size.is_constant:  # unrolled, so that the vectors run along the array
+        each = [*map(constant, range(candidates.size.value))]
+        found = graph.define(array.shape, lambda *at: ~all_of(~same.at(*at, k) for k in each))
+    else:
+        found = graph.reduce(array.shape, candidates.shape, same.at, ANY)
     return as_array(graph, elementwise(graph, lambda item: ~item, found)) if as_flag(graph, invert) else found
 
 

@@ -17,6 +17,11 @@ Operation = Callable[..., Sequence[Expr]]
 
 ON_TRUTH = {f"logical_{name}": f"bitwise_{name}" for name in ("and", "or", "xor")} | {"logical_not": "invert"}
 _SYNONYMS = {"float_power": "power", **ON_TRUTH}
+_PAIRS = {
+    "divmod": ("floor_divide", "remainder"),
+    "modf": ("fractional_part", "trunc"),
+    "frexp": ("mantissa", "exponent"),
+}
 
 # The ufuncs of scipy.special that compile. Those that warn about their arguments, which takes Python, are left out.
 _SPECIAL = """
@@ -53,12 +58,12 @@ def _compare_across_signs(name: str, left: Expr, right: Expr) -> Expr:
 
 def _inlined(ufunc: np.ufunc, inputs: Sequence[DType]) -> Operation | None:
     name, dtype = _SYNONYMS.get(ufunc.__name__, ufunc.__name__), inputs[0]
+    if name == "ldexp":
+        return lambda x, n: [apply("times_power_of_two", x, cast(n, x.dtype))]
     if len(set(inputs)) > 1:
         return (lambda *args: [_compare_across_signs(name, *args)]) if name in COMPARISONS else None
-    if name == "divmod":
-        return lambda *args: [apply("floor_divide", *args), apply("remainder", *args)]
-    if name == "modf":
-        return lambda x: [apply("fractional_part", x), apply("trunc", x)]
+    if name in _PAIRS:
+        return lambda *args: [apply(op, *args) for op in _PAIRS[name]]
     if name == "power" and dtype.kind == "f" and ufunc is np.float_power:
         return lambda *args: [c_power(*args)]
     # SciPy's complex functions are more careful than their namesakes in NumPy.

@@ -14,6 +14,7 @@ from plait.graph.values import Value, as_scalar
 from plait.ir.expression import COMPLEX128, FLOAT64, Expr, apply, branch, cast, complex_of, constant, imag, real, select
 from plait.library.tables import FUNCTIONS, function
 
+OPERATORS = ("add", "subtract", "multiply", "divide", "power", "equal", "not_equal")
 _LARGEST_WHOLE_EXPONENT = 100  # up to here Python multiplies
 _MIXES_MODES = sys.version_info >= (3, 14)  # a real operand is no longer made complex first
 
@@ -47,7 +48,7 @@ def _power(graph: Graph, z: Expr, w: Expr) -> Expr:
 
 def binary(graph: Graph, op: str, left: Expr, right: Expr) -> Expr:
     z, w = (cast(cast(each, COMPLEX128 if each.dtype.kind == "c" else FLOAT64), COMPLEX128) for each in (left, right))
-    if op not in ("add", "subtract", "multiply", "divide", "power", "equal", "not_equal"):
+    if op not in OPERATORS:
         raise Invalid(TypeError(f"{op} is not supported for complex numbers"))
     if _MIXES_MODES and (left.dtype != right.dtype or op in ("multiply", "divide", "power")):
         raise Refusal("this version of Python has other rules for complex arithmetic", array_work=False)

@@ -96,6 +96,12 @@ def modf(graph: Graph, x: Value, /) -> tuple[Value, ...]:
     return tuple(graph.number(apply(op, _as_float(graph, x))) for op in ("fractional_part", "trunc"))
 
 
+@function(math.frexp)
+def frexp(graph: Graph, x: Value, /) -> tuple[Value, Value]:
+    value = _as_float(graph, x)
+    return graph.number(apply("mantissa", value)), graph.number(cast(apply("exponent", value), INT64))
+
+
 @function(math.isclose)
 def isclose(graph: Graph, a: Value, b: Value, *, rel_tol: Value = 1e-9, abs_tol: Value = 0.0) -> Value:
     x, y, relative, absolute = (_as_float(graph, value) for value in (a, b, rel_tol, abs_tol))

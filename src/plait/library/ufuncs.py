@@ -31,6 +31,7 @@ from plait.ir.expression import (
     constant,
     select,
 )
+from plait.library import python_complex
 from plait.library.arguments import as_array, as_dtype, convert, require_shape
 from plait.library.broadcasting import Operand, common_shape, elementwise, stretch
 from plait.library.masks import nonzero
@@ -159,6 +160,10 @@ def call_operator(graph: Graph, name: str, *operands: Value, out: Array | None =
     Scalars have arithmetic of their own, and `**` on an array looks for a cheaper ufunc.
     """
     first, last = as_operand(graph, operands[0]), as_operand(graph, operands[-1])
+    numbers = [each for each in (first, last) if isinstance(each, Scalar)]
+    if [each.type for each in numbers] == [complex, np.float64] and name in python_complex.OPERATORS:
+        # A float64 is a float, which Python's complex takes without asking NumPy.
+        return graph.number(python_complex.binary(graph, name, numbers[0].expression, numbers[1].expression))
     if name == "power" and first.dtype == BOOL:
         raise Refusal("a power of bools is not supported")  # its dtype depends on the exponent's value
     if name == "power" and isinstance(first, Array) and first.dtype.kind == "c" and getattr(last, "python", False):
@@ -166,12 +171,12 @@ def call_operator(graph: Graph, name: str, *operands: Value, out: Array | None =
             if isinstance(last, Scalar) and last.type is kind and _is_exponent(graph, last.expression, value):
                 return call_ufunc(graph, getattr(np, cheaper), first, out=out)
     result = call_ufunc(graph, getattr(np, name), *operands, out=out)
-    if not (isinstance(first, Scalar) and isinstance(last, Scalar)):
+    if len(numbers) < 2:
         return result
     rule = {("power", "f"): c_power, ("multiply", "c"): plain_multiply}.get((name, result.dtype.kind))
     if rule is None:
         return result
-    return graph.scalar(rule(*(convert(graph, each, result.dtype) for each in (first, last))))
+    return graph.scalar(rule(*(convert(graph, each, result.dtype) for each in numbers)))
 
 
 def _is_exponent(graph: Graph, exponent: Expr, value: float) -> bool:
