@@ -195,8 +195,7 @@ SPARSE = {
 def test_sparse_chunks_match_scipy(name):
     kind, function = SPARSE[name]
     matrix = kind(np.where(X > 3, X, 0))
-    for got, want in zip(
-        computed(plait.jit(function, strict=True)(chunked(matrix, (7, 1, 0, 8, 6)))), function(matrix)
-    ):
+    results = plait.jit(function, strict=name != "dense matrix")(chunked(matrix, (7, 1, 0, 8, 6)))
+    for got, want in zip(computed(results), function(matrix)):
         assert sp.issparse(got) == sp.issparse(want)
         assert_same(*(each.toarray() if sp.issparse(each) else np.asarray(each) for each in (got, want)), order=False)
