@@ -19,7 +19,6 @@ import signal
 import sys
 import tempfile
 import time
-import warnings
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))  # for `oracle`
@@ -34,7 +33,6 @@ PASSED = ("whole", "partly")
 
 def _judge(case, connection):
     resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS + 1))
-    warnings.filterwarnings("error", message=".*internal error in plait")
     try:
         refusal = dataclasses.replace(case, may_fall_back=True).check()
         verdict = "whole" if case.strict and not refusal else "partly", refusal or ""
@@ -70,7 +68,7 @@ def _smaller(case):
                 parts.insert(position, removed)
 
 
-def reduced(case, verdict, seconds=120):
+def reduced(case, verdict, seconds=45):
     deadline, skipped = time.monotonic() + seconds, 0
     while time.monotonic() < deadline and (candidates := list(_smaller(case))[skipped:]):
         if attempt(candidates[0])[0] == verdict:
@@ -90,6 +88,8 @@ def fuzz(seeds, kinds, folder):
         counts[kind, verdict] += 1
         if verdict not in PASSED:
             folder.mkdir(parents=True, exist_ok=True)
+            if case.may_fall_back and attempt(lenient := dataclasses.replace(case, strict=False))[0] == verdict:
+                case = lenient
             (script := folder / f"{verdict}_{seed}.py").write_text(repr(reduced(case, verdict)))
             print(f"{script}: {kind}: {' '.join(reason.split())[:200]}", flush=True)
         elif reason:

@@ -55,7 +55,7 @@ class Case:
 
     def __repr__(self):
         lines = [HEADER, self.source, "", f"plait.set_num_threads({self.threads})"]
-        lines.append(f"compiled = plait.jit(function, strict={self.strict and not self.may_fall_back})")
+        lines.append(f"compiled = plait.jit(function, strict={self.strict})")
         lines += [f"check(compiled, *{call}, exact=True, order={self.order})" for call in self.calls]
         return "\n".join(lines) + "\n"
 
