@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from plait import runtime
 from plait.capture.region import Captured
 from plait.driver.pipeline import fuse
@@ -36,6 +38,14 @@ def _compiled(program: ir.Program, device: str) -> bytes:
     return len(host).to_bytes(_LENGTH_BYTES) + host + code
 
 
+def _raising(reason: str, on_cpu: list[int]) -> Callable[..., None]:
+    def plan(*values: Any) -> None:
+        if all(type(values[k]) is np.ndarray for k in on_cpu):
+            raise DeviceError(reason)
+
+    return plan
+
+
 def load(
     captured: Captured,
     device: str | None,
@@ -47,11 +57,12 @@ def load(
     assert program is not None
     arrays = {k: inputs.objects[path] for k, path in enumerate(inputs.native) if slots[0][k].kind == "array"}
     lent = [k for k, array in arrays.items() if isinstance(array, DeviceArray)]
+    copied = [k for k in arrays if k not in lent]
     if lent and device not in (None, "cuda"):
-        raise DeviceError(f"a CUDA array was passed to a function compiled with device={device!r}")
-    if device is None and len(lent) < len(arrays):
-        name = next(path.label for k, path in enumerate(inputs.native) if k in arrays and k not in lent)
-        raise DeviceError(f"{name} is on the CPU and other arrays are on a GPU; device='cuda' would move it there")
+        return _raising(f"a CUDA array was passed to a function compiled with device={device!r}", copied)
+    if device is None and copied:
+        name = list(inputs.native)[copied[0]].label
+        return _raising(f"{name} is on the CPU and other arrays are on a GPU; device='cuda' would move it", copied)
     device = device or "cuda"
     code, from_disk = runtime.cached_object(f"{device} {format_program(program)}", lambda: _compiled(program, device))
     statistics.disk_hits += from_disk

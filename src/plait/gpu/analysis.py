@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
+from collections.abc import Callable, Set
 
 from plait.ir import index
 from plait.ir import statement as ir
@@ -152,12 +152,12 @@ class Analysis:
     def spreads_inside(self, body: ir.Body) -> bool:
         return any(map(self.can_spread, ir.every_statement(body)))
 
-    def nest(self, loop: ir.For, *, spreading: bool = True) -> list[ir.For]:
-        """The loop and those that are all of its body and have fixed bounds, outermost first."""
+    def nest(self, loop: ir.For, joins: Callable[[ir.For], bool] | None = None) -> list[ir.For]:
+        """The loop and those that are all of its body, have fixed bounds and can spread (or else pass `joins`)."""
         loops = [loop]
         while not loops[-1].across and len(loops[-1].body) == 1 and isinstance(inner := loops[-1].body[0], ir.For):
             fixed = all(is_known(end, {each.variable for each in loops}) for end in (inner.start, inner.stop))
-            if not (fixed and (self.can_spread(inner) if spreading else inner.independent)):
+            if not (fixed and (joins or self.can_spread)(inner)):
                 break
             loops.append(inner)
         return loops

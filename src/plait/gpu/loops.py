@@ -66,7 +66,7 @@ def in_columns(analysis: Analysis, loop: ir.For) -> ir.Body | None:
     """Where some loops of a nest all combine into the same elements, a thread takes one element and a part of those
     loops, and sums in a register. A second kernel combines the parts.
     """
-    nest = analysis.nest(loop, spreading=False)
+    nest = analysis.nest(loop, lambda inner: inner.independent)
     body = nest[-1].body
     stores = [each for each in stores_in(body) if each.combiner and not analysis.is_register(each.buffers[0])]
     stores = [each for each in stores if not all(is_exclusive(outer, each) for outer in nest)]
@@ -140,10 +140,10 @@ def _tiled(nest: list[ir.For], outer: ir.For, staged: list[Expr]) -> ir.For:
     down, along = index.axis(side), index.axis(side)
 
     def over_tile(body: ir.Body, slow: Variable, fast: Variable) -> ir.Statement:
-        pairs = ((outer, down), (last, along))
-        names = [ir.Let(each.variable, each.start + tiles[each].variable * WARP + at) for each, at in pairs]
-        inside = ir.If((outer.variable < outer.stop) & (last.variable < last.stop), body)
-        return Copier({}).statement(counted(side, [counted(side, [*names, inside], fast, last)], slow, last))
+        row, column = (each.start + tiles[each].variable * WARP + at for each, at in ((outer, down), (last, along)))
+        named = [ir.Let(outer.variable, row), ir.Let(last.variable, column), *body]
+        inside = ir.If((row < outer.stop) & (column < last.stop), named)
+        return Copier({}).statement(counted(side, [counted(side, [inside], fast, last)], slow, last))
 
     def redirect(buffer: Buffer) -> Callable[..., Expr]:
         return lambda *at: buffers[load].load(along, down) if (load := buffer.load(*at)) in buffers else load

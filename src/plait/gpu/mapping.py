@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from plait.gpu import loops, scans
+from plait.gpu import loops, scans, scatters
 from plait.gpu.analysis import Analysis, bound_in, is_known, loops_in, trips
 from plait.gpu.kernels import grid_kernel
 from plait.gpu.statements import Serial
@@ -34,6 +34,8 @@ class _Mapper:
 
     def _statement(self, statement: ir.Statement) -> ir.Body:
         analysis = self.analysis
+        if isinstance(statement, Serial):
+            return [statement]
         if isinstance(statement, ir.For) and not all(is_known(end, set()) for end in statement.expressions()):
             start, stop = Variable("start"), Variable("stop")
             named = replace(statement, start=start if statement.start.buffers else statement.start, stop=stop)
@@ -50,7 +52,7 @@ class _Mapper:
     def _parallel(self, loop: ir.For) -> ir.Body | None:
         analysis = self.analysis
         if not loop.independent:
-            rewritten = scans.in_parallel(analysis, loop)
+            rewritten = scans.in_parallel(analysis, loop) or scatters.by_last_writer(analysis, loop)
             return None if rewritten is None else self.body(rewritten)
         if (rewritten := self._distributed(loop)) is not None:
             return self.body(rewritten)

@@ -1,0 +1,168 @@
+"""The launcher for a real GPU, against a mock of the driver."""
+
+import functools
+import gc
+import sys
+import types
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from oracle import check, grid
+
+import plait
+from plait.gpu import cuda, simulator
+from plait.gpu.errors import DeviceError
+
+pytest.importorskip("cuda.bindings", reason="cuda-bindings is not installed")
+import mock_cuda
+
+pytestmark = pytest.mark.usefixtures("small_limits")
+
+
+@pytest.fixture
+def driver(monkeypatch):
+    from plait.driver import devices
+
+    simulated, to_ptx = {}, devices.to_ptx
+
+    def noting(kernels):
+        simulated[text := to_ptx(kernels)] = simulator.simulated_code(kernels)
+        return text
+
+    mock = mock_cuda.Driver(simulated)
+    mock.blas = mock_cuda.Blas(mock)
+    monkeypatch.setattr(devices, "to_ptx", noting)
+    monkeypatch.setattr(cuda, "_import", lambda name: mock)
+    monkeypatch.setattr(cuda, "load_cublas", lambda: mock.blas)
+    monkeypatch.setattr(cuda, "_driver", functools.cache(cuda._Driver))
+    monkeypatch.setattr(cuda, "_gpu", functools.cache(cuda.Gpu))
+    yield mock
+    gc.collect()
+    assert not mock.contexts, "a context was left current"
+    assert not mock.live, "device memory has leaked"
+
+
+@pytest.fixture
+def cupy(driver, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", module := mock_cuda.cupy_over(driver))
+    return module
+
+
+def test_numpy_arrays_go_to_the_gpu_and_back(driver):
+    def function(x, at):
+        x[:, 0] += 1
+        return (x - x.mean(axis=1, keepdims=True))[at], x.sum()
+
+    compiled = check(plait.jit(function, strict=True, device="cuda"), grid(9, 70), np.array([1, 8]))
+    check(compiled, grid(9, 70), np.array([1, 9]))
+    assert driver.calls.count("cuModuleLoadData") == 1
+    del compiled
+    gc.collect()
+    assert not driver.modules
+
+
+def test_cuda_arrays_stay_on_their_stream_with_no_copy_and_no_wait(driver, cupy):
+    def function(x, out):
+        out += x / x.sum()
+        return x.T * 2, out
+
+    x, out = cupy.asarray(grid(8, 9)), cupy.asarray(np.ones((8, 9)))
+    doubled, same = plait.jit(function, strict=True)(x, out)
+    assert not {"cuStreamSynchronize", "cuMemcpyHtoDAsync", "cuMemcpyDtoHAsync"} & set(driver.calls)
+    assert (type(doubled), same) == (cupy.ndarray, out)
+    np.testing.assert_array_equal(doubled.get(), grid(8, 9).T * 2)
+    np.testing.assert_allclose(out.get(), 1 + grid(8, 9) / grid(8, 9).sum())
+
+
+def test_one_function_serves_both_kinds_of_array_and_reads_them_from_attributes(driver, cupy):
+    @plait.jit(strict=True)
+    def function(layer, x):
+        return layer.scale * x
+
+    layer = types.SimpleNamespace()
+    for convert in (np.asarray, cupy.asarray, np.asarray):
+        layer.scale = convert(grid(7))
+        result = function(layer, convert(grid(7)))
+        np.testing.assert_array_equal(result if convert is np.asarray else result.get(), grid(7) ** 2)
+
+
+def test_cupy_sparse_matrices(driver, cupy, monkeypatch):
+    class csr_matrix:
+        __module__ = "cupyx.scipy.sparse._csr"
+
+        def __init__(self, parts, shape):
+            (self.data, self.indices, self.indptr), self._shape = parts, shape
+
+    monkeypatch.setitem(sys.modules, "cupyx.scipy.sparse", types.SimpleNamespace(csr_matrix=csr_matrix))
+    host = sp.csr_matrix(sp.random_array((30, 30), density=0.2, rng=0))
+    matrix = csr_matrix(map(cupy.asarray, (host.data, host.indices, host.indptr)), host.shape)
+    image, square = plait.jit(lambda a, x: (a @ x, a @ a), strict=True)(matrix, cupy.asarray(grid(30)))
+    np.testing.assert_allclose(image.get(), host @ grid(30))
+    parts = square.data.get(), square.indices.get(), square.indptr.get()
+    np.testing.assert_allclose(sp.csr_matrix(parts, square._shape).toarray(), (host @ host).toarray())
+
+
+def test_a_solver_waits_once_a_step(driver, cupy):
+    def function(x):
+        steps = 0
+        while (x * x).sum() > 1:
+            x = x / x.max() * x.mean() / 2
+            steps += 1
+        return x, steps
+
+    _, steps = plait.jit(function, strict=True)(cupy.asarray(grid(500)))
+    assert steps == function(grid(500))[1] > 3
+    assert driver.calls.count("cuStreamSynchronize") == steps + 1
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_large_products_reach_cublas_in_every_layout(driver, dtype):
+    compiled = plait.jit(lambda a, b: a @ b, strict=True, device="cuda")
+    a, b = grid(30, 40, dtype=dtype), grid(40, 20, dtype=dtype)
+    for pair in [(a, b), (np.asfortranarray(a), b[:, 3:]), (a[:, 5:], np.asfortranarray(b)[5:])]:
+        check(compiled, *pair, exact=True)
+    assert driver.blas.products == 3
+
+
+def test_mixed_devices_are_named(driver, cupy):
+    def function(x, y):
+        return x + y
+
+    x = cupy.asarray(grid(9))
+    with pytest.raises(DeviceError, match="y is on the CPU"):
+        plait.jit(function)(x, grid(9))
+    with pytest.raises(DeviceError, match="different GPUs"):
+        plait.jit(function)(x, cupy.asarray(grid(9), ordinal=1))
+    with pytest.raises(DeviceError, match="device='cpu'"):
+        plait.jit(function, device="cpu")(x, x)
+    np.testing.assert_array_equal(plait.jit(function, device="cuda")(x, grid(9)).get(), 2 * grid(9))
+
+
+@pytest.mark.parametrize(
+    ("call", "status", "error", "message"),
+    [
+        ("cuInit", "CUDA_ERROR_NO_DEVICE", DeviceError, "no NVIDIA GPU.*CUDA_ERROR_NO_DEVICE"),
+        ("cuMemAllocFromPoolAsync", "CUDA_ERROR_OUT_OF_MEMORY", MemoryError, "the GPU has no room for"),
+        ("cuLaunchKernel", "CUDA_ERROR_ILLEGAL_ADDRESS", DeviceError, "cuLaunchKernel.*ILLEGAL_ADDRESS"),
+    ],
+)
+def test_the_drivers_failures_are_reported(driver, call, status, error, message):
+    compiled = plait.jit(lambda x: x + 1, device="cuda")
+    driver.failures[call] = status
+    with pytest.raises(error, match=message):
+        compiled(grid(9))
+    driver.failures.clear()
+    check(compiled, grid(9))
+
+
+def test_an_old_gpu_is_refused(driver):
+    driver.capability = 6
+    with pytest.raises(DeviceError, match=r"compute capability 7\.5"):
+        plait.jit(lambda x: x + 1, device="cuda")(grid(9))
+
+
+@pytest.mark.skipif(mock_cuda.has_driver(), reason="this machine has a driver")
+def test_a_missing_driver_is_reported():
+    with pytest.raises(DeviceError, match="no NVIDIA GPU and driver"):
+        plait.jit(lambda x: x + 1, device="cuda")(grid(9))
