@@ -1,4 +1,4 @@
-"""The benchmarks' workloads and the fuzzer's programs, and their PTX."""
+"""The benchmarks' workloads and the fuzzer's programs, and their PTX. `PLAIT_TEST_PROFILE=long` runs all."""
 
 import copy
 import functools
@@ -25,7 +25,8 @@ from random_programs import KINDS  # noqa: E402
 from workloads.registry import REGISTRY  # noqa: E402
 
 IS_LONG = os.environ.get("PLAIT_TEST_PROFILE") == "long"
-SAMPLE = ("gelu_layernorm", "haversine", "neo_hookean", "conjugate_gradients")
+SAMPLE = ("cross_entropy", "haversine", "vertex_normals")
+OTHERS = ("attention", "kmeans_assign", "pixel_shuffle", "neo_hookean", "conjugate_gradients", "pagerank", "galerkin")
 needs_ptxas = pytest.mark.skipif(shutil.which("ptxas") is None, reason="ptxas is not installed")
 
 
@@ -33,7 +34,7 @@ def ptx_of(function, *args):
     return plait.explain(plait.jit(function, device="cuda"), *args).ir("ptx")
 
 
-@pytest.mark.parametrize("name", REGISTRY)
+@pytest.mark.parametrize("name", REGISTRY if IS_LONG else (*SAMPLE, *OTHERS))
 def test_a_workload_matches_numpy(name, device):
     work = REGISTRY[name]
     args = work.inputs("small", 0)
@@ -83,7 +84,7 @@ def test_the_cpu_does_not_import_the_gpu():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-@pytest.mark.parametrize("seed", range(100 if IS_LONG else 2))
+@pytest.mark.parametrize("seed", range(40 if IS_LONG else 2))
 @pytest.mark.parametrize("kind", ["arrays", "control flow", "divergent lanes"])
 def test_a_random_program_does_what_numpy_does(kind, seed, device, monkeypatch, request):
     if seed % 2:

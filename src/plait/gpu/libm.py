@@ -8,6 +8,7 @@ from fractions import Fraction
 
 from plait.elementary.floats import absolute, equal, fma, isnan, shift_left, shift_right, signbit, to_bits
 from plait.elementary.logarithm import decompose
+from plait.elementary.trigonometry import cos, sin
 from plait.gpu.errors import Unsupported
 from plait.gpu.statements import UINT32
 from plait.ir import statement as ir
@@ -95,7 +96,7 @@ def _circular(name: str, x: Expr, body: ir.Body) -> Expr:
     for k, digit in enumerate(total[-2::-1], start=1):
         exact = _add(exact, (cast(digit, FLOAT64) * 2.0 ** (-30 - 32 * k), constant(0, FLOAT64)), body)
     angle = _multiply(exact, _pair(Fraction(1 << _PRECISION, _two_over_pi())), body)[0]
-    sine, cosine = _named(apply("sin", angle), body), _named(apply("cos", angle), body)
+    sine, cosine = (_named(function(angle).args[-1], body) for function in (sin, cos))  # `rarely`'s usual side
     if name == "tan":
         value = select(equal(quadrant & 1, 0), sine / cosine, -cosine / sine)
     else:
