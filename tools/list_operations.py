@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-import plait.library  # noqa: F401
+import plait.capture.region  # noqa: F401
+from plait.capture.callbacks import DEFINITIONS
 from plait.graph.values import Array, Scalar
 from plait.library.operations import SPECIAL_UFUNCS
 from plait.library.tables import ATTRIBUTES, FUNCTIONS, FUNCTIONS_BY_NAME, METHODS
@@ -53,7 +54,11 @@ def callables():
     for module in MODULES:
         for name, value in sorted(vars(module).items(), key=lambda item: item[0] != getattr(item[1], "__name__", "")):
             elementwise = isinstance(value, np.ufunc) and not value.signature and value is not np.isnat
-            known = elementwise or (callable(value) and value in FUNCTIONS) or (type(value), "__getitem__") in METHODS
+            known = (
+                elementwise
+                or (callable(value) and value in FUNCTIONS | DEFINITIONS)
+                or (type(value), "__getitem__") in METHODS
+            )
             if known and id(value) not in seen and not name.startswith("_"):
                 seen.add(id(value))
                 names.add(f"{module.__name__}.{name}")

@@ -29,11 +29,18 @@ def program(choose):
     def statement(depth):
         target, part = choose("abc"), choose([".real", ".imag"])
         simple = [
-            f"{target} = {array()} + {choose('abc')}", f"{target}{choose(KEYS[:3])} {choose(['=', '+=', '/='])} {array()}",
-            f"{target}{part} = {array()}{part}", f"{target}[picks] = {array()}", f"{target}[k, 1] {choose(['=', '-='])} {scalar()}",
-            f"s = {scalar()} + {scalar()}", f"{target}{part}[k] += {scalar()}.real".replace(" 3.real", " 3"), "a, b = b, a",
-            f"{target}[c.real > 0] = {scalar()}", f"{target} = {choose('abc')}.T", f"{target}[1:] = {choose('abc')}[:-1]",
-        ]  # fmt: skip
+            f"{target} = {array()} + {choose('abc')}",
+            f"{target} = {choose('abc')}.T",
+            f"{target}{choose(KEYS[:3])} {choose(['=', '+=', '/='])} {array()}",
+            f"{target}{part} = {array()}{part}",
+            f"{target}{part}[k] += ({scalar()}).real",
+            f"{target}[picks] = {array()}",
+            f"{target}[k, 1] {choose(['=', '-='])} {scalar()}",
+            f"{target}[c.real > 0] = {scalar()}",
+            f"{target}[1:] = {choose('abc')}[:-1]",
+            f"s = {scalar()} + {scalar()}",
+            "a, b = b, a",
+        ]
         if not depth or choose([True, True, False]):
             return [choose(simple)]
         header = choose(["for k in range(count):", f"if {choose('abc')}[0, k].imag > 0:"])

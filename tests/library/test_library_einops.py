@@ -12,10 +12,13 @@ einops = pytest.importorskip("einops")
 
 @rows("""
     einops.rearrange(cube, "a b c -> c a b"), einops.rearrange(cube, "a (b p) c -> a b 1 (p c)", p=3), -v
-    einops.rearrange(a, "h w -> h w"), einops.rearrange(turned, "... c -> (...) c"), einops.rearrange([v, w], "k n -> n k")
+    einops.rearrange(a, "h w -> h w"), einops.rearrange(turned, "... c -> (...) c"), -v
+    einops.rearrange([v, w], "k n -> n k"), -v
     einops.rearrange(row, "() w -> w"), einops.rearrange(a, "(k h) w -> k h w", k=two)[0], -v
-    einops.reduce(cube, "a (b 2) c -> c b", "mean"), einops.reduce(a, "h w -> ", "sum"), einops.reduce(mask, "h w -> h ()", "any")
-    einops.repeat(v, "n -> n k", k=nine), einops.repeat(fortran, "h w -> (2 h) (w 3)"), einops.repeat(cube, "a ... -> ... 2 a")
+    einops.reduce(cube, "a (b 2) c -> c b", "mean"), einops.reduce(a, "h w -> ", "sum")
+    einops.reduce(mask, "h w -> h ()", "any")
+    einops.repeat(v, "n -> n k", k=nine), einops.repeat(fortran, "h w -> (2 h) (w 3)"), -v
+    einops.repeat(cube, "a ... -> ... 2 a"), -v
 """)
 def test_result(row):
     agrees(row)

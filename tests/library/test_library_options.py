@@ -12,31 +12,47 @@ import plait
 
 
 @rows("""
-    np.modf(special), np.frexp(special), np.divmod(special[:, None], special), np.spacing(special), np.float_power(ints, 2)
+    np.modf(special), np.frexp(special), np.divmod(special[:, None], special)
+    np.spacing(special), np.float_power(ints, 2)
     np.divmod(v, 3, out=(w, None)), np.modf(row, a, b), np.frexp(v, out=(None, ints)), np.divmod(half, 2, v)
     np.modf(v, out=(v, w), where=flags), np.gcd(ints, ints, dtype=np.int8, casting="unsafe"), np.ldexp(v32, nine)
-    np.hypot.reduce(turned, (0, 2)), np.subtract.reduce(fortran, 1, initial=2), np.gcd.reduce(nothing), np.divide.reduce(ints)
+    np.hypot.reduce(turned, (0, 2)), np.subtract.reduce(fortran, 1, initial=2)
+    np.gcd.reduce(nothing), np.divide.reduce(ints)
     np.equal.reduce(flags), np.logaddexp.reduce(hollow), np.lcm.accumulate(table, 1), np.logical_xor.accumulate(v)
     v[0].sum(axis=0), point.max(axis=-1), point.argmax(0), np.gcd.outer(ints, small), np.gcd.at(ints, picks, 6)
     np.lib.stride_tricks.sliding_window_view(hollow, 3, 1).reshape(0, 15), -v
     np.lib.stride_tricks.sliding_window_view(v, 3, writeable=True)[::3] = 0; v
     np.mgrid[:nine], np.mgrid[3:0:-1, :two], np.mgrid[0:1:1j], np.mgrid[:zero, :2], np.ogrid[half:3, 0:1:nine * 1j]
     np.r_[v32, 1.5], np.r_[small, 3], np.r_[a, b], np.c_[a, a[:, 0]], np.c_[1:4, 4:7], np.r_[half]
-    np.linspace(0, 1, one, retstep=True), np.linspace(3, 9, 4, dtype=int), np.linspace(row, column, 5), np.geomspace(-1, -8, 4)
-    np.hanning(one), np.bartlett(zero), np.blackman(minus), np.fft.fftfreq(8), np.fft.rfftfreq(two, 2), np.fft.fftshift(turned)
-    np.delete(fortran, 0, 0), np.delete(a, [2], 1), np.delete(fortran, [1, 2], 0), np.delete(v, flags), np.delete(a, minus)
-    np.insert(fortran, 1, half, 0), np.insert(a, 2, b[:2], 0), np.insert(ints, 0, 2.7), np.insert(empty, 0, v), np.insert(a, 3, 1)
-    np.resize(fortran, (2, 3)), np.resize(half, 3), np.block([v, 1]), np.block([[fortran], [fortran]]), np.unstack(v[:3])
-    np.kron(fortran, fortran), np.kron(cube, v[:2]), np.kron(2, a), np.kron(hollow, a), np.vander(ints[:5], increasing=True)
-    np.choose(one, [1, half]), np.choose(picks, [v32, 1], mode="clip"), np.isin(fortran, b[0]), np.isin(half, []), np.isin(special, special)
-    np.put(fortran, [0, 9], [1, 2, 3]); np.place(strided, mask, [7]); a.T.flat[::5] = [1, 2]; b.flat[picks] += 1; fortran
-    np.cov(v), np.cov(a, bias=True), np.cov(column, rowvar=False), np.cov(v, w, False), np.corrcoef(v), np.cov(row[:, :1])
-    np.digitize(special, knots), np.digitize(knots, knots[::-1]), np.digitize(half, single), np.digitize(knots, knots, True)
+    np.linspace(0, 1, one, retstep=True), np.linspace(3, 9, 4, dtype=int)
+    np.linspace(row, column, 5), np.geomspace(-1, -8, 4)
+    np.hanning(one), np.bartlett(zero), np.blackman(minus)
+    np.fft.fftfreq(8), np.fft.rfftfreq(two, 2), np.fft.fftshift(turned)
+    np.delete(fortran, 0, 0), np.delete(a, [2], 1), np.delete(fortran, [1, 2], 0)
+    np.delete(v, flags), np.delete(a, minus)
+    np.insert(fortran, 1, half, 0), np.insert(a, 2, b[:2], 0), np.insert(ints, 0, 2.7)
+    np.insert(empty, 0, v), np.insert(a, 3, 1)
+    np.resize(fortran, (2, 3)), np.resize(half, 3), np.block([v, 1])
+    np.block([[fortran], [fortran]]), np.unstack(v[:3])
+    np.kron(fortran, fortran), np.kron(cube, v[:2]), np.kron(2, a)
+    np.kron(hollow, a), np.vander(ints[:5], increasing=True)
+    np.choose(one, [1, half]), np.choose(picks, [v32, 1], mode="clip"), np.isin(fortran, b[0])
+    np.isin(half, []), np.isin(special, special)
+    np.put(fortran, [0, 9], [1, 2, 3]); np.place(strided, mask, [7]); fortran
+    a.T.flat[::5] = [1, 2]; b.flat[picks] += 1; -a
+    np.cov(v), np.cov(a, bias=True), np.cov(column, rowvar=False)
+    np.cov(v, w, False), np.corrcoef(v), np.cov(row[:, :1])
+    np.digitize(special, knots), np.digitize(knots, knots[::-1])
+    np.digitize(half, single), np.digitize(knots, knots, True)
     np.gradient(a, w[:6], 2), np.gradient(a32, knots[:7] ** 3 + w[:7], axis=1), np.gradient(ints, np.arange(19) ** 2)
-    np.unwrap(v * 9, period=4), np.unwrap(fortran, 5, 0), np.unwrap(single), np.unwrap(empty), np.ediff1d(empty), np.ediff1d(v, 1, w)
-    np.polynomial.polynomial.polyval(half, ints), np.polynomial.chebyshev.chebval(v32, w), np.polynomial.legendre.legval(a, [1, 2])
-    np.linalg.norm(a, -1), np.linalg.norm(cube, 1, (2, 0), True), np.linalg.norm(v, 0), np.linalg.norm(a, half, 1), np.linalg.norm(cube)
-    np.nanargmax(gaps, 1, keepdims=True), np.tri(2, minus), np.triu_indices(zero), np.unravel_index(nothing, (2, 3)), np.rollaxis(cube, 0, 3)
+    np.unwrap(v * 9, period=4), np.unwrap(fortran, 5, 0), np.unwrap(single)
+    np.unwrap(empty), np.ediff1d(empty), np.ediff1d(v, 1, w)
+    np.polynomial.polynomial.polyval(half, ints), np.polynomial.chebyshev.chebval(v32, w)
+    np.polynomial.legendre.legval(a, [1, 2])
+    np.linalg.norm(a, -1), np.linalg.norm(cube, 1, (2, 0), True), np.linalg.norm(v, 0)
+    np.linalg.norm(a, half, 1), np.linalg.norm(cube)
+    np.nanargmax(gaps, 1, keepdims=True), np.tri(2, minus), np.triu_indices(zero)
+    np.unravel_index(nothing, (2, 3)), np.rollaxis(cube, 0, 3)
     np.histogram2d(v, w, 3, [(-5, 5), None]), np.histogram2d(empty, empty, 2), np.histogram2d(ints, v32, [knots, 2])
 """)
 def test_result(row):

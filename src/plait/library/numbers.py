@@ -22,6 +22,7 @@ from plait.ir.expression import (
     Variable,
     apply,
     cast,
+    constant,
     terms,
 )
 from plait.library import python_complex
@@ -30,6 +31,7 @@ from plait.library.operations import c_power
 from plait.library.tables import FUNCTIONS, function, method
 
 _LONGEST_POLYNOMIAL = 12
+_LONGEST_LIST = 8  # each length is compiled in
 _EXACT_IN_FLOAT = 2**53
 
 
@@ -156,6 +158,16 @@ def item(graph: Graph, a: Value) -> Value:
     if a.dtype.kind in "iu":
         return to_integer("trunc", graph, a)
     return graph.number(cast(a.expression, PYTHON_DTYPES[type(a.dtype.type().item())]))
+
+
+@method("tolist", Array, Scalar)
+def tolist(graph: Graph, a: Value) -> Value:
+    if not isinstance(a, Array) or not a.shape:
+        return item(graph, a)
+    if a.rank > 1 or not graph.decide(index.less_equal(a.size, _LONGEST_LIST), "the length of a list"):
+        raise Refusal(f"tolist is supported on vectors of up to {_LONGEST_LIST} elements")
+    count = graph.static(graph.number(a.size), "the length of a list")
+    return [item(graph, graph.scalar(a.at(constant(k)))) for k in range(count)]
 
 
 def to_integer(rounding: str, graph: Graph, value: Value = 0, /) -> Value:

@@ -178,7 +178,7 @@ def reduce_extreme(
 
 
 def _on_truth(
-    ufunc: np.ufunc, graph: Graph, a: Value, axis: Value = None, *, out: Value = None, keepdims: Value = False,
+    ufunc: np.ufunc, graph: Graph, a: Value, axis: Value = None, out: Value = None, keepdims: Value = False, *,
     where: Value = True,
 ) -> Value:  # fmt: skip
     return reduce_ufunc(graph, ufunc, a, axis, None, out, keepdims, where=where)

@@ -11,8 +11,10 @@ from plait.graph.errors import Invalid, Refusal
 from plait.graph.values import Array, Value, as_scalar
 from plait.ir import index
 from plait.ir.combiner import ANY
-from plait.ir.expression import FLOAT64, INT64, ZERO, Expr, apply, bitcast, cast, select
+from plait.ir.expression import FLOAT64, INT64, ZERO, Expr, apply, bitcast, cast, complex_of, select
 from plait.library.arguments import as_array, as_flag
+from plait.library.broadcasting import elementwise
+from plait.library.complex_numbers import imag, real
 from plait.library.loops import Carried, each_index, put
 from plait.library.tables import function, method
 from plait.library.ufuncs import result_dtype
@@ -69,6 +71,10 @@ def searchsorted(graph: Graph, a: Value, v: Value, side: Value = "left") -> Valu
 @function(np.interp)
 def interp(graph: Graph, x: Value, xp: Value, fp: Value, left: Value = None, right: Value = None) -> Value:
     points, knots, heights = (as_array(graph, value) for value in (x, xp, fp))
+    if heights.dtype.kind == "c":
+        ends = ([None if end is None else part(graph, end) for end in (left, right)] for part in (real, imag))
+        parts = (interp(graph, points, knots, part(graph, heights), *own) for part, own in zip((real, imag), ends))
+        return elementwise(graph, complex_of, *(as_array(graph, part) for part in parts))
     if knots.rank != 1 or heights.rank != 1:
         raise Invalid(ValueError("the sample points and their values must be vectors"))
     graph.check(index.equal(knots.shape[0], heights.shape[0]), ValueError("fp and xp are not of the same length"))

@@ -97,3 +97,25 @@ def _normal(name: str, graph: Graph, owner: Value, x: Value, loc: Value = 0, sca
 
 for _name in _NORMAL:
     function_named(f"scipy.stats.rv_continuous.{_name}")(functools.partial(_normal, _name))
+
+
+@function_named("scipy.special.comb")
+def comb(graph: Graph, N: Value, k: Value) -> Value:
+    total, chosen = as_array(graph, N), as_array(graph, k)
+    ways = as_array(graph, call_ufunc(graph, sys.modules["scipy.special"].binom, total, chosen))
+    fits = as_array(graph, call_ufunc(graph, np.less_equal, chosen, total))
+    return elementwise(graph, lambda way, fit, count: select(fit & (count >= 0), way, 0), ways, fits, chosen)
+
+
+@function_named("scipy.special.factorial")
+def factorial(graph: Graph, n: Value) -> Value:
+    array = as_array(graph, n)
+    if (
+        as_float(array.dtype) != FLOAT64
+        or array.dtype.kind == "b"
+        or not graph.decide(index.less(0, array.size), "the dtype of a factorial")
+    ):
+        raise Refusal("factorial is supported on integers and float64, of which there must be some")
+    following = elementwise(graph, lambda item: cast(item, FLOAT64) + 1, array)
+    values = as_array(graph, call_ufunc(graph, sys.modules["scipy.special"].gamma, following))
+    return graph.result(graph.define(array.shape, lambda *at: select(array.at(*at) < 0, 0, values.at(*at))))

@@ -12,7 +12,7 @@ from plait.graph.errors import Invalid, Refusal
 from plait.graph.values import Array, Scalar, Value, as_scalar
 from plait.ir import index
 from plait.ir.expression import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, Expr, all_of, apply, cast, product, select
-from plait.library.arguments import as_array, as_axes, as_dtype, require_shape
+from plait.library.arguments import as_array, as_axes, as_dtype, as_flag, require_shape
 from plait.library.broadcasting import elementwise, stretch
 from plait.library.complex_numbers import squared_magnitude
 from plait.library.protocols import invoke
@@ -146,19 +146,29 @@ FUNCTIONS[np.nanargmin] = functools.partial(_position_among_numbers, "argmin")
 
 
 @function(np.ptp)
-def ptp(graph: Graph, a: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
+def ptp(graph: Graph, a: Value, axis: Value = None, out: Value = None, keepdims: Value = False) -> Value:
     ends = (reduce_ufunc(graph, ufunc, a, axis, keepdims=keepdims) for ufunc in (np.maximum, np.minimum))
-    return call_ufunc(graph, np.subtract, *ends)
+    return call_ufunc(graph, np.subtract, *ends, out=out)
 
 
 @function(np.average)
-def average(graph: Graph, a: Value, axis: Value = None, weights: Value = None, *, keepdims: Value = False) -> Value:
+def average(
+    graph: Graph,
+    a: Value,
+    axis: Value = None,
+    weights: Value = None,
+    returned: Value = False,
+    *,
+    keepdims: Value = False,
+) -> Value:
     array = as_array(graph, a)
     axes = as_axes(graph, axis, array.rank)
     if weights is None:
         results = product(extent for number, extent in enumerate(array.shape) if number not in axes)
         graph.check(index.less(0, results), ZeroDivisionError("division by zero"))
-        return mean(graph, array, None if axis is None else axes, keepdims=keepdims)
+        result = mean(graph, array, None if axis is None else axes, keepdims=keepdims)
+        scale = graph.define((), lambda: cast(element_count(array, axes), result.dtype))
+        return _with_scale(graph, result, scale, returned)
     amounts = as_array(graph, weights)
     transposed = len(axes) == array.rank and list(axes) != sorted(axes)  # which NumPy may apply to the weights
     if amounts.rank == array.rank and not transposed:
@@ -173,4 +183,12 @@ def average(graph: Graph, a: Value, axis: Value = None, weights: Value = None, *
     scale = as_array(graph, reduce_ufunc(graph, np.add, amounts, axes, dtype, keepdims=keepdims))
     graph.check_each(scale.shape, lambda *at: cast(scale.at(*at), BOOL), ZeroDivisionError("Weights sum to zero"))
     weighted = call_ufunc(graph, np.multiply, array, amounts, dtype=dtype)
-    return call_ufunc(graph, np.divide, reduce_ufunc(graph, np.add, weighted, axes, keepdims=keepdims), scale)
+    result = call_ufunc(graph, np.divide, reduce_ufunc(graph, np.add, weighted, axes, keepdims=keepdims), scale)
+    return _with_scale(graph, result, scale, returned)
+
+
+def _with_scale(graph: Graph, result: Value, scale: Array, returned: Value) -> Value:
+    if not as_flag(graph, returned):
+        return result
+    shape = as_array(graph, result).shape
+    return result, graph.result(scale if scale.shape == shape else graph.define(shape, stretch(graph, scale, shape).at))
