@@ -13,6 +13,7 @@ from plait.fusion.usage import Usage, Use
 from plait.ir import statement as ir
 from plait.ir.aliasing import never_meet
 from plait.ir.buffer import Buffer
+from plait.ir.chunks import segment_start
 from plait.ir.estimate import estimate
 from plait.ir.expression import TRUE, ZERO, Expr, Variable, product, terms, walk
 from plait.ir.index import DIVISIONS
@@ -82,8 +83,19 @@ def _should_inline(store: ir.Store, original: ir.Statement, usage: Usage) -> boo
         return True
     if any(usage.repeats(original, use.statement) or _revisits(use) for use in uses):
         return False
-    gathered = any(position.buffers for use in uses for position in use.load.args)
+    gathered = any(position.buffers and not _is_run(position, use) for use in uses for position in use.load.args)
     return (len(uses) == 1 and not gathered) or (len(streams) <= 1 and work <= _CHEAP)
+
+
+def _is_run(position: Expr, use: Use) -> bool:
+    """Whether the position goes through the elements of one segment after another, and so meets each once."""
+    store = use.statement
+    pairs = zip(store.axes, store.extents) if isinstance(store, ir.Store) else ()
+    return any(
+        segment_start(length, row) is position - element
+        for element, length in pairs
+        for row in length.variables & _long_axes(store)
+    )
 
 
 def _revisits(use: Use) -> bool:

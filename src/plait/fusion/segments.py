@@ -1,53 +1,73 @@
-"""Turns flat work that asks which segment an element is in into a loop over segments and their elements.
+"""Turns flat work over the elements of segments into loops over the segments, so that it fuses row by row.
 
-`y[p] := v[owners[p]]` becomes `y[start(i) + j] := v[i]`, which then shares a loop with other work on the same rows.
-`owners` is left unread, and so is never stored.
+`y[p] := v[owners[p]]` becomes `y[start(i) + j] := v[i]`. `owners` is left unread, and so is never stored. Flat work
+that reads such a result follows suit, and so does cheap work that feeds it. Costly work that needs no row stays
+flat, where its vectors are full however short the rows are.
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
 
+from plait.fusion.costs import cost
 from plait.fusion.usage import Usage
 from plait.ir import statement as ir
-from plait.ir.buffer import Buffer
 from plait.ir.expression import Expr, Variable
 from plait.ir.index import axis
 from plait.ir.rewrite import Substitution, substitute
 
+_CHEAP = 16
 
-def lists_owners(statement: ir.Statement) -> bool:
+
+def _lists_owners(store: ir.Store) -> bool:
     """Whether it is `owners[start(i) + j] := i`."""
-    if not (isinstance(statement, ir.Store) and statement.defines and statement.combiner is None):
-        return False
-    return len(statement.axes) == 2 and statement.values[0] is statement.axes[0] and bool(statement.extents[1].buffers)
+    is_plain = store.defines and store.combiner is None and len(store.axes) == 2
+    return is_plain and store.values[0] is store.axes[0] and bool(store.extents[1].buffers)
 
 
 def loop_over_segments(program: ir.Program) -> ir.Program:
-    found = [each for each in ir.every_statement(program.body) if lists_owners(each)]
-    if not found:
+    stores = [each for each in ir.every_statement(program.body) if isinstance(each, ir.Store)]
+    if not any(map(_lists_owners, stores)):
         return program
-    usage = Usage(program)
-    owners = {each.buffers[0]: each for each in found if isinstance(each, ir.Store) and usage.is_value(each.buffers[0])}
-
-    def by_segments(original: ir.Store) -> ir.Store:
-        store = original
-        for buffer in sorted(ir.buffers_read(original) & owners.keys(), key=lambda buffer: buffer.serial):
-            if not usage.is_written_between(ir.buffers_read(owners[buffer]), owners[buffer], original):
-                store = _knowing_owners(_split(store, buffer, owners[buffer]), buffer, owners[buffer])
-        return store
+    usage, changed = Usage(program), dict[ir.Statement, ir.Store]()
+    for owners in filter(_lists_owners, stores):
+        pointers = ir.buffers_read(owners)
+        later = [each for each in stores if each not in changed and usage.position[each] > usage.position[owners]]
+        if usage.is_value(owners.buffers[0]):
+            changed |= _by_segments(
+                owners, [s for s in later if not usage.is_written_between(pointers, owners, s)], usage
+            )
 
     def visit(body: ir.Body) -> ir.Body:
-        return [by_segments(each) if isinstance(each, ir.Store) else each.map_blocks(visit) for each in body]
+        return [changed.get(each) or each.map_blocks(visit) for each in body]
 
     return replace(program, body=visit(program.body))
 
 
-def _split(store: ir.Store, buffer: Buffer, owners: ir.Store) -> ir.Store:
-    flat = next((load.args[0] for load in ir.loads(store) if load.value is buffer and load.args[0] in store.axes), None)
-    if not isinstance(flat, Variable) or store.extents[number := store.axes.index(flat)] is not buffer.size:
-        return store
-    segment = axis(owners.extents[0])
+def _by_segments(owners: ir.Store, stores: list[ir.Store], usage: Usage) -> dict[ir.Statement, ir.Store]:
+    [listed], flat = owners.buffers, dict[ir.Store, Variable]()
+    by_rows = {listed}
+    for store in stores:
+        elements = [each for each, extent in zip(store.axes, store.extents) if extent is listed.size]
+        asked = (load.args[0] for load in ir.loads(store) if load.value in by_rows and load.args[0] in elements)
+        if isinstance(element := next(asked, None), Variable):
+            flat[store] = element
+            if store.defines and store.indices == (element,):
+                by_rows.update(store.buffers)
+    for store in reversed(stores):
+        is_cheap = store.defines and store.extents == (listed.size,) and store.indices == store.axes
+        readers = [use.statement for use in usage.uses[store.buffers[0]]]
+        if is_cheap and cost(store.values) <= _CHEAP and readers and all(each in flat for each in readers):
+            flat.setdefault(store, store.axes[0])
+    return {
+        store: _knowing_owners(_split(store, flat[store], owners) if store in flat else store, owners)
+        for store in stores
+        if store in flat or listed in ir.buffers_read(store)
+    }
+
+
+def _split(store: ir.Store, flat: Variable, owners: ir.Store) -> ir.Store:
+    number, segment = store.axes.index(flat), axis(owners.extents[0])
     length = substitute(owners.extents[1], {owners.axes[0]: segment})
     element = axis(length, "j")
     position = substitute(owners.indices[0], dict(zip(owners.axes, (segment, element))))
@@ -59,11 +79,11 @@ def _split(store: ir.Store, buffer: Buffer, owners: ir.Store) -> ir.Store:
     )
 
 
-def _knowing_owners(store: ir.Store, buffer: Buffer, owners: ir.Store) -> ir.Store:
+def _knowing_owners(store: ir.Store, owners: ir.Store) -> ir.Store:
     """owners[start(i) + j] -> i, where j runs over the length of segment i."""
-    known: dict[Expr, Expr] = {}
+    [listed], known = owners.buffers, dict[Expr, Expr]()
     for segment in store.axes:
         length = substitute(owners.extents[1], {owners.axes[0]: segment})
         for element in (each for each, extent in zip(store.axes, store.extents) if extent is length):
             known[substitute(owners.indices[0], dict(zip(owners.axes, (segment, element))))] = segment
-    return store.map_expressions(Substitution(loads={buffer: lambda at: known[at] if at in known else buffer.load(at)}))
+    return store.map_expressions(Substitution(loads={listed: lambda at: known[at] if at in known else listed.load(at)}))

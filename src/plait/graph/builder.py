@@ -213,7 +213,7 @@ class Graph:
     @contextmanager
     def repeat_while(self, condition: Callable[[], Expr]) -> Iterator[None]:
         """Statements made inside run again and again. So do those that `condition` makes, before them."""
-        loop, label = ir.Loop([]), next(serials)
+        loop, label = ir.Loop([], generated=True), next(serials)
         with self.inside(loop.body):
             self.emit(ir.If(~condition(), [ir.Jump(label)]))
             yield

@@ -6,9 +6,17 @@ from collections.abc import Callable
 
 from plait.ir import statement as ir
 from plait.ir.buffer import Buffer
-from plait.ir.expression import BOOL, INT64, ZERO, Expr, Variable, apply, node, select, serials
+from plait.ir.expression import BOOL, INT64, ZERO, Expr, Variable, apply, node, polynomial, select, serials, terms
+from plait.ir.rewrite import substitute
 
 WORK_PER_CHUNK = 60_000  # about 3 microseconds of vector code, against under 1 for a hand-over
+
+
+def segment_start(length: Expr, row: Variable) -> Expr | None:
+    """f(row), if the length is f(row + 1) - f(row) for a loaded f. Consecutive rows then have consecutive runs."""
+    start = polynomial({monomial: -scale for monomial, scale in terms(length).items() if scale < 0})
+    is_loaded = bool(start.buffers) and row in start.variables
+    return start if is_loaded and substitute(start, {row: row + 1}) - start is length else None
 
 
 def bisect(has_reached: Callable[[Expr], Expr], start: Expr, stop: Expr) -> tuple[ir.Body, Expr]:
@@ -23,7 +31,7 @@ def bisect(has_reached: Callable[[Expr], Expr], start: Expr, stop: Expr) -> tupl
         ir.Store((low,), (), (select(reached, low.load(), middle + 1),)),
     ]
     ends = [ir.Declare(low), ir.Declare(high), ir.Store((low,), (), (start,)), ir.Store((high,), (), (stop,))]
-    return [*ends, ir.Block([ir.Loop(step)], label), ir.Let(found, low.load())], found
+    return [*ends, ir.Block([ir.Loop(step, generated=True)], label), ir.Let(found, low.load())], found
 
 
 def balanced_cut(work_before: Callable[[Expr], Expr], trips: Expr, chunk: Expr, chunks: Expr) -> tuple[ir.Body, Expr]:

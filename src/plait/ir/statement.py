@@ -288,7 +288,9 @@ class Jump(Statement):
 
 @dataclass(eq=False)
 class Loop(_Nest):
-    """Repeats until a jump or an exit."""
+    """Repeats until a jump or an exit. One that is `generated` is sure to end."""
+
+    generated: bool = False
 
 
 @dataclass(eq=False)

@@ -13,6 +13,7 @@ from plait.fusion.costs import cost, is_small
 from plait.ir import statement as ir
 from plait.ir.aliasing import Aliases
 from plait.ir.buffer import Buffer
+from plait.ir.chunks import segment_start
 from plait.ir.combiner import Combiner
 from plait.ir.expression import Expr, Variable, terms
 from plait.ir.rewrite import Substitution
@@ -73,11 +74,13 @@ class Task:
         store = self.statement
         assert isinstance(store, ir.Store)
         rename = Substitution({**self.bound, axis: LOOP})
+        starts = {each: segment_start(self.extents[each], axis) for each in self.axes if self.extents[each].buffers}
+        runs = {start + each: start for each, start in starts.items() if start is not None}  # no two rows share one
 
         def keys(indices: tuple[Expr, ...]) -> Keys:
-            return frozenset(
-                (k, rename(at)) for k, at in enumerate(indices) if at is axis or self._tells_trips_apart(at, axis)
-            )
+            own = [(k, at) for k, at in enumerate(indices) if at is axis or self._tells_trips_apart(at, axis)]
+            own += [(k, runs[at]) for k, at in enumerate(indices) if at in runs]
+            return frozenset((k, rename(at)) for k, at in own)
 
         combiner = None if store.defines else store.combiner
         result = {buffer: Touch(keys(store.indices), True, combiner) for buffer in store.buffers}
@@ -87,7 +90,7 @@ class Task:
         return result
 
     def _tells_trips_apart(self, position: Expr, axis: Variable) -> bool:
-        if axis not in position.variables or position.buffers:
+        if axis not in position.variables or not position.buffers <= self.extents[axis].buffers:
             return False
         parts = terms(position)
         rest = {factor for monomial in parts if monomial != (axis,) for factor in monomial}

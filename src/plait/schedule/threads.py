@@ -6,25 +6,27 @@ each, and the copies are combined in order, so a call gives the same bits on eve
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 from plait.fusion.costs import cost
 from plait.ir import index
 from plait.ir import statement as ir
 from plait.ir.buffer import Buffer
+from plait.ir.chunks import WORK_PER_CHUNK, balanced_cut, segment_start
 from plait.ir.combiner import Combiner
 from plait.ir.expression import FALSE, INT64, ONE, ZERO, Expr, Variable, apply, branch, constant, node
 from plait.ir.rewrite import Copier, Renaming, substitute
 from plait.ir.statement import THREAD_COUNT
-from plait.schedule.loops import declared_in, has_loop, only_inner_loop, own_indices
+from plait.schedule.loops import declared_in, has_loop, only_inner_loop, own_indices, variables_in
 
-_WORK_PER_CHUNK = 60_000  # about 3 microseconds of vector code, against under 1 for a hand-over
 _CHUNKS_PER_THREAD = 16  # so that a thread that is late or has the long rows holds nobody up
 _MOST_CHUNKS = 512
 _ALIGNMENT = 64  # chunks of an innermost loop start on a whole vector and their own cache line
 _UNKNOWN_TRIPS = 16
 _ACCESS_COST = 4
-_LONG_ROW = 64 * _WORK_PER_CHUNK
+_ROW_COST = 6  # entries: a row's last branch is mispredicted
+_LONG_ROW = 64 * WORK_PER_CHUNK
 _LARGEST_COPIED = 64  # instructions
 _PADDING = 32  # elements between private copies, so that they share no cache line
 
@@ -38,16 +40,14 @@ def divide_among_threads(program: ir.Program) -> ir.Program:
 def _visit(body: ir.Body) -> ir.Body:
     result: ir.Body = []
     for statement in body:
-        divided = (
-            _divide(statement)
-            if isinstance(statement, ir.For) and statement.independent and statement.work is None
-            else None
-        )
+        if isinstance(statement, ir.For) and statement.work is not None:  # sparse kernels cut their own chunks
+            result.append(statement)
+            continue
+        divided = _divide(statement) if isinstance(statement, ir.For) and statement.independent else None
         if divided and isinstance(statement, ir.For) and (few := _has_few_long_rows(statement)) is not FALSE:
             [copy] = Copier({}).body([statement])
             divided = [ir.If(few, [copy.map_blocks(_visit)], divided)]
-        is_launch = isinstance(statement, ir.For) and statement.work is not None
-        result += divided or [statement if is_launch else statement.map_blocks(_visit)]
+        result += divided or [statement.map_blocks(_visit)]
     return result
 
 
@@ -62,7 +62,7 @@ def _has_few_long_rows(loop: ir.For) -> Expr:
     return (row > _LONG_ROW) & (loop.stop < THREAD_COUNT * 2)
 
 
-def _work(body: ir.Body, inner: frozenset[Variable]) -> Expr:
+def _work(body: ir.Body, inner: frozenset[Variable], lengths: Mapping[Expr, Expr] = {}) -> Expr:
     """About how many scalar instructions the statements take, in terms of what is known outside them."""
     straight = [each for each in body if not isinstance(each, ir.For)]
     roots = [expression for each in straight for expression in each.expressions()]
@@ -75,11 +75,13 @@ def _work(body: ir.Body, inner: frozenset[Variable]) -> Expr:
         trips = constant(_UNKNOWN_TRIPS if isinstance(statement, ir.For | ir.Loop) else 1)
         if isinstance(statement, ir.For) and not statement.stop.buffers and inner.isdisjoint(statement.stop.variables):
             trips = statement.stop
+        elif isinstance(statement, ir.For) and statement.stop in lengths:
+            trips = lengths[statement.stop]
         elif isinstance(statement, ir.For) and statement.stop.op == "minimum" and not statement.stop.buffers:
             first = substitute(statement.stop - statement.start, dict.fromkeys(inner, ZERO))  # a tile: as the first one
             trips = apply("maximum", first, 0)
         for block in statement.blocks():
-            total = total + trips * _work(block, inner)
+            total = total + trips * _work(block, inner, lengths)
     return total
 
 
@@ -114,19 +116,46 @@ def _collapsed(loop: ir.For) -> ir.For:
     return replace(loop, body=[*names, *inner.body], variable=variable, stop=extent)
 
 
+@dataclass(frozen=True)
+class _Rows:
+    """A loop whose trips walk the consecutive segments of an array. Its chunks get equal numbers of entries."""
+
+    loop: ir.For
+    start: Expr
+    lengths: dict[Expr, Expr]
+    measuring: ir.Body
+
+    @classmethod
+    def of(cls, loop: ir.For) -> _Rows | None:
+        inside = variables_in(loop) - {loop.variable}
+        for inner in (each for each in ir.every_statement(loop.body) if isinstance(each, ir.For)):
+            length = inner.stop.args[1] if inner.stop.op == "select" else inner.stop  # of a row that may be skipped
+            start = segment_start(length, loop.variable) if loop.generated and length.buffers else None
+            if start is not None and inside.isdisjoint(start.variables):
+                first, last = (substitute(start, {loop.variable: end}) for end in (ZERO, loop.stop))
+                mean = Variable("mean_length", INT64, ZERO)
+                measured = branch(loop.stop > 0, node("quotient", INT64, (last - first, loop.stop)) + 1, 0)
+                return cls(loop, start, {inner.stop: mean}, [ir.Let(mean, measured)])
+        return None
+
+    def work_before(self, row: Expr) -> Expr:
+        return substitute(self.start, {self.loop.variable: row}) + row * _ROW_COST
+
+
 def _divide(loop: ir.For) -> ir.Body | None:
-    shared, work = _shared_targets(loop), _work([loop], frozenset())
+    shared, rows = _shared_targets(loop), _Rows.of(loop)
+    work = _work([loop], frozenset(), rows.lengths if rows else {})
     if (
         shared is None
         or loop.stop.buffers
         or loop.start is not ZERO
-        or (work.is_constant and work.value < 2 * _WORK_PER_CHUNK)
+        or (work.is_constant and work.value < 2 * WORK_PER_CHUNK)
     ):
         return None
-    loop = _collapsed(loop)
+    loop = loop if rows else _collapsed(loop)
     copies = sum((buffer.size for buffers in shared for buffer in buffers if buffer.shape), ZERO)
     most = apply("minimum", THREAD_COUNT * (_CHUNKS_PER_THREAD if copies is ZERO else 1), _MOST_CHUNKS)
-    worthwhile = node("quotient", INT64, (work, _WORK_PER_CHUNK + copies * 4 * _ACCESS_COST))
+    worthwhile = node("quotient", INT64, (work, WORK_PER_CHUNK + copies * 4 * _ACCESS_COST))
     count = apply("maximum", apply("minimum", apply("minimum", worthwhile, most), loop.stop), 1)
     chunks, size = Variable("chunks", INT64, ONE, constant(_MOST_CHUNKS)), Variable("chunk_size", INT64, ZERO)
     unit = 1 if has_loop(loop.body) and not loop.across else _ALIGNMENT
@@ -136,9 +165,14 @@ def _divide(loop: ir.For) -> ir.Body | None:
     for buffers, combiner in shared.items():
         (parts.share_array if buffers[0].shape else parts.share_scalar)(buffers, combiner)
     piece = replace(loop, whole=loop.stop, start=chunk * size, stop=apply("minimum", chunk * size + size, loop.stop))
+    if rows:
+        for end in ("start", "stop"):
+            search, cut = balanced_cut(rows.work_before, loop.stop, chunk + (end == "stop"), chunks)
+            parts.opening, piece = parts.opening + search, replace(piece, **{end: cut})  # type: ignore[arg-type]
     body = [*parts.opening, parts.renaming(piece), *parts.closing]
     return [
-        ir.Let(chunks, branch((THREAD_COUNT > 1) & (work > 2 * _WORK_PER_CHUNK), count, 1)),
+        *(rows.measuring if rows else ()),
+        ir.Let(chunks, branch((THREAD_COUNT > 1) & (work > 2 * WORK_PER_CHUNK), count, 1)),
         ir.Let(size, branch(chunks > 1, units * unit, loop.stop)),
         *parts.before,
         ir.For(body, chunk, ZERO, chunks, independent=True, generated=True, work=work, lines=loop.lines),

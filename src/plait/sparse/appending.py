@@ -21,10 +21,11 @@ from plait.ir.chunks import WORK_PER_CHUNK, balanced_cut
 from plait.ir.expression import INT64, ONE, ZERO, DType, Expr, Variable, apply, cast, constant, node, select, serials
 from plait.library.loops import Carried, put
 from plait.library.segments import Segments
+from plait.runtime.layout import MAXIMUM_THREADS
 from plait.sparse.entries import Entries
 from plait.sparse.storage import one_segment
 
-_MOST_CHUNKS = 255  # so that a number for each fits on the stack
+_MOST_CHUNKS = 8192
 _ENTRY_COST = 40  # in the scheduler's units, for scalar code that mispredicts at the end of each row
 
 
@@ -37,7 +38,9 @@ class Chunks:
     ) -> None:  # fmt: skip
         self.graph, self.rows = graph, rows
         self.work = graph.let((before(rows) + rows) * weight * _ENTRY_COST, extent=True)
-        worthwhile = node("quotient", INT64, (self.work, setup * _ENTRY_COST + 2 * WORK_PER_CHUNK))
+        on_gpu = ir.THREAD_COUNT > MAXIMUM_THREADS  # where a chunk is one thread of thousands
+        grain = select(on_gpu, 32 * _ENTRY_COST, 2 * WORK_PER_CHUNK)
+        worthwhile = node("quotient", INT64, (self.work, setup * _ENTRY_COST + grain))
         most = select(ir.THREAD_COUNT > 1, apply("minimum", ir.THREAD_COUNT * per_thread, _MOST_CHUNKS), 1)
         self.count = Variable("chunks", INT64, ONE, constant(_MOST_CHUNKS))
         graph.emit(ir.Let(self.count, apply("maximum", apply("minimum", apply("minimum", worthwhile, most), rows), 1)))
@@ -48,7 +51,7 @@ class Chunks:
             put(graph, self.cuts, [chunk], cut)
 
     def numbers(self) -> Array:
-        return self.graph.empty([constant(_MOST_CHUNKS + 1)], INT64)
+        return self.graph.empty([self.count + 1], INT64)
 
     def span(self, chunk: Expr) -> tuple[Expr, Expr]:
         """The chunk's first row, and how many it has."""
@@ -113,7 +116,7 @@ def append_rows(
     """`fill(chunk, appender)` makes a chunk's entries, and `room(first, stop)` estimates how many some rows have."""
     graph, width = chunks.graph, dtypes[0]
     pointers = graph.empty([chunks.rows + 1], width) if numbered else None
-    used, starts = chunks.numbers(), graph.empty([constant(2), constant(_MOST_CHUNKS + 1)], INT64)
+    used, starts = chunks.numbers(), graph.empty([constant(2), chunks.count + 1], INT64)
     with graph.loop(chunks.count, generated=True) as each:
         put(graph, used, [each], graph.let(room(chunks.cuts.at(each), chunks.cuts.at(each + 1))))
 

@@ -35,7 +35,7 @@ class DenseMatrix(Composite):
         return DenseMatrix(parts[0])
 
     def maker(self) -> Callable[..., Any]:
-        return operator.methodcaller("view", np.matrix)
+        return lambda array: array.view(np.matrix) if isinstance(array, np.ndarray) else array  # CuPy has no such class
 
 
 def plain(value: Value) -> Value:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,15 +15,15 @@ from plait.graph.errors import Refusal
 from plait.graph.values import Array, Value, supported
 from plait.ir import index
 from plait.ir.combiner import Combiner
-from plait.ir.expression import BOOL, FLOAT64, INT64, ONE, ZERO, DType, Expr, apply, cast, select
+from plait.ir.expression import BOOL, FLOAT64, INT64, ONE, ZERO, DType, Expr, apply, cast, constant, select
 from plait.library.arguments import concatenate, require_shape
 from plait.library.broadcasting import stretch
 from plait.library.protocols import operate, truth
 from plait.library.ufuncs import call_ufunc
+from plait.sparse.assembly import add
 from plait.sparse.conversions import (
     as_format,
     as_node,
-    can_fuse,
     in_format,
     result,
     with_data,
@@ -61,22 +62,28 @@ def storage_order(name: str, rank: int) -> tuple[int, ...]:
 
 def from_formula(
     graph: Graph, like: Matrix, name: str, shape: tuple[Expr, ...], dtype: DType, node: Callable[..., Node],
-    operands: list[Matrix], shortcut: Callable[[], Storage | None] = lambda: None, block: tuple[Expr, ...] = (),
+    operands: list[Matrix], block: tuple[Expr, ...] = (),
 ) -> Matrix:  # fmt: skip
-    axes = storage_order(name, len(shape))
+    axes, fused = storage_order(name, len(shape)), list[Node]()
+    graph.notes[Formula] = graph.notes.get(Formula, 0) + 1
+    kind = f"formula {graph.notes[Formula]} has one use"
+
+    def inside_another(*indices: Index) -> Node:
+        fused.append(node(*indices))
+        return fused[-1]
 
     def make(graph: Graph) -> Storage:
-        if (storage := shortcut()) is not None:
-            return storage
+        if fused:  # it is needed whole after all, so on a second look nothing works it out again
+            graph.facts.doubts, graph.facts.stale = graph.facts.doubts | {kind}, True
         indices = [Index(shape[axis]) for axis in axes]
         root, by_axis = node(*indices), [indices[axes.index(axis)] for axis in range(len(shape))]
         layout = nominal_format("csr" if name == "bsr" else name, len(shape))
         return to_sparse(graph, root, loop_order(root, indices), by_axis, layout, ordered=False)
 
     matrix = result(graph, like, name, shape, dtype, make, block)
-    if name != "bsr" and len(shape) == 2:
+    if name != "bsr" and len(shape) == 2 and kind not in graph.facts.doubts:
         size = sum(1 if each.formula is None else each.formula.size for each in operands)
-        matrix.formula = Formula(axes, node, graph.now(), matrix.layout, size)
+        matrix.formula = Formula(axes, inside_another, graph.now(), matrix.layout, size)
     return matrix
 
 
@@ -109,15 +116,20 @@ def _largest(graph: Graph, node: Node) -> Expr | None:
 
 
 def _can_be_skipped(graph: Graph, node: Node) -> bool:
-    """Whether a product need be worked out only where the other factor is stored: zero times infinity is not zero."""
-    if not any(isinstance(each, Reduce) for each in node.walk()):
-        return False
+    """Whether a factor matters only where the other is stored. Zero times infinity is not zero, so it must be finite."""
     floats = [each.dtype for each in node.walk() if each.dtype.kind not in "biu"]
     if not floats:
         return True
     if any(dtype.kind != "f" for dtype in floats) or (largest := _largest(graph, node)) is None:
         return False
     return graph.guess("finite", lambda: largest < min(float(np.finfo(dtype).max) for dtype in floats))
+
+
+def _located(node: Node) -> Node:
+    """With each stored operand scattered into a workspace: under a mask, looking there takes half a merge's time."""
+    if isinstance(node, Access):
+        return Reduce(node, (), add, constant(0, node.dtype), drops=True)
+    return replace(node, arguments=tuple(map(_located, node.arguments))) if isinstance(node, Apply) else node
 
 
 def between_sparse(graph: Graph, name: str, first: Matrix, second: Matrix) -> Matrix:
@@ -144,21 +156,29 @@ def between_sparse(graph: Graph, name: str, first: Matrix, second: Matrix) -> Ma
         return Entry.unless_zero(operation(cast(a.or_zero, common), cast(b.or_zero, common)))
 
     def node(*indices: Index) -> Node:
-        operands = tuple(as_node(graph, each, axes, indices, merged=True) for each in (left, right))
-        masks = (1 - k for k in (0, 1) if name == "multiply" and _can_be_skipped(graph, operands[k]))
-        mask = next(masks, None)
-        return Apply(operands, entry, _UNION if mask is None else ((mask,),), dtype, moderate=True)
+        operands = [as_node(graph, each, axes, indices, merged=True) for each in (left, right)]
+        mask = int(not isinstance(operands[0], Access) or isinstance(operands[1], Access))
+        if name != "multiply" or len(axes) != 2 or not _can_be_skipped(graph, operands[1 - mask]):
+            return Apply(tuple(operands), entry, _UNION, dtype, moderate=True)
+        operands[1 - mask] = _located(operands[1 - mask])
+        return Apply(tuple(operands), entry, ((mask,),), dtype, moderate=True)
 
-    def on_one_pattern() -> Storage | None:
-        if can_fuse(left, axes) or can_fuse(right, axes) or {left.format, right.format} - {"csr", "csc"}:
-            return None
-        if left.layout.get(graph) != right.layout.get(graph) or not left.layout.get()[1].is_unique(graph):
-            return None
+    def on_one_pattern(graph: Graph) -> Storage:
         a, b = left.storage(graph), right.storage(graph)
         values = graph.define(a.values.shape, lambda p: entry(Entry(a.values.at(p)), Entry(b.values.at(p))).value)
         return without_zeros(graph, a.with_values(values), expected=name not in ("add", "multiply"))
 
-    return from_formula(graph, first, kind, first.shape, dtype, node, [left, right], on_one_pattern, first.block)
+    if _share_a_pattern(graph, left, right):
+        return result(graph, first, kind, first.shape, dtype, on_one_pattern)
+    return from_formula(graph, first, kind, first.shape, dtype, node, [left, right], first.block)
+
+
+def _share_a_pattern(graph: Graph, left: Matrix, right: Matrix) -> bool:
+    if left.format != right.format or left.format not in ("csr", "csc"):
+        return False
+    if left.layout is not right.layout and any(each.formula and not each.layout.is_made for each in (left, right)):
+        return False
+    return left.layout.get(graph) == right.layout.get(graph) and left.layout.get()[1].is_unique(graph)
 
 
 def _listed_together(graph: Graph, name: str, left: Matrix, right: Matrix, dtype: DType) -> Matrix:

@@ -99,7 +99,9 @@ def _any(conditions: Sequence[Expr]) -> Expr:
 
 
 class Iteration:
-    """`order` lists all indices from the outermost loop in. A reduction with a free index inside gets a workspace."""
+    """`order` lists all indices from the outermost loop in. A reduction with a free index inside gets a workspace,
+    and so does one over nothing, which asks for its operand to be located rather than merged.
+    """
 
     def __init__(self, graph: Graph, root: Node, order: Sequence[Index]) -> None:
         self.graph, self.order, self.workspaces = graph, list(order), dict[Node, Workspace]()
@@ -107,7 +109,9 @@ class Iteration:
             if isinstance(node, Access):
                 node.storage.pattern.check(graph)
             if isinstance(node, Reduce):
-                inside = [each for each in order[min(map(self.order.index, node.over)) :] if each in node.free]
+                inside = [
+                    each for each in order[min(map(self.order.index, node.over), default=-1) :] if each in node.free
+                ]
                 if inside:
                     [along] = inside
                     self.workspaces[node] = Workspace(graph, node, along)
@@ -228,9 +232,14 @@ class Iteration:
             lattice = tuple(frozenset([each]) for each in loop.iterators)
         is_masked = not drained and len(loop.iterators) == 1 and lattice != UNIVERSAL
         unlisted = [space for space in spaces if is_masked and space.can_go_unlisted]
+
+        def clear(coordinate: Expr, _: object) -> None:
+            for space in unlisted:
+                space.clear(coordinate)
+
+        if unlisted:
+            self._merge(loop, lattice, scope, clear)
         for space in spaces:
-            if space in unlisted:
-                self._merge(loop, lattice, scope, lambda coordinate, _, space=space: space.clear(coordinate))  # type: ignore[misc]
             self._fill(space, scope, listing=space not in unlisted)
 
         def visit(coordinate: Expr, places: Mapping[Cursor, Place], known: Mapping[Node, Entry] = {}) -> None:

@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import copy
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import scipy.sparse as sp
 
 from plait.graph.builder import Graph, Moment
@@ -199,6 +201,9 @@ def extent_of(graph: Graph, number: Value) -> Expr:
 
 def _build(kind: Any, shape: tuple[int, ...], data: Any, arrays: tuple[Any, ...]) -> Any:
     """SciPy's constructors check what is known already, and take 20 microseconds."""
+    if type(data) is not np.ndarray and (cupyx := sys.modules.get("cupyx.scipy.sparse")):  # its parts are CUDA arrays
+        parts = (data, arrays) if kind._format == "coo" else (data, *arrays)
+        return getattr(cupyx, f"{kind._format}_matrix")(parts, shape=shape)
     matrix = kind.__new__(kind)
     matrix._shape, matrix.maxprint, matrix.data = shape, 50, data
     if kind._format == "coo":
@@ -279,4 +284,11 @@ def _lift(facts: Facts, kind: Any, part: Callable[[str], Value]) -> Matrix | Non
     return matrix
 
 
+def _lift_from_cupy(facts: Facts, kind: Any, part: Callable[[str], Value]) -> Matrix | None:
+    """CuPy's classes follow SciPy's of the same names."""
+    like = CLASSES[kind.__name__[:3], "matrix"]
+    return _lift(facts, like, lambda name: (part("row"), part("col")) if name == "coords" else part(name))
+
+
+LIFTERS.update({("cupyx", f"{name}_matrix"): _lift_from_cupy for name in ("csr", "csc", "coo")})
 LIFTERS.update(dict.fromkeys((("scipy", kind.__name__) for kind in CLASSES.values()), _lift))
