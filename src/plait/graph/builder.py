@@ -162,12 +162,15 @@ class Graph:
         if self.statement_count > MOST_STATEMENTS:
             raise Refusal(f"the code unrolls to more than {MOST_STATEMENTS} operations")
         if isinstance(statement, ir.Store) and statement.defines:
-            self._origins[statement.buffers[0]] = statement, self.now()
+            if self._filling is None:  # a slot may lie before writes that have been made since
+                self._origins[statement.buffers[0]] = statement, self.now()
         elif statement.written() or isinstance(statement, ir.Bind):
             self._writes += self._filling is None  # a slot writes only what it has made
+            for buffer in statement.written():
+                self._origins.pop(buffer, None)
             if isinstance(statement, ir.Store):
                 self._forget()
-        statement.lines = (self.location,)
+        statement.lines = () if self._filling is self.start else (self.location,)  # checks of inputs are no line's
         self.body.append(statement)
 
     @contextmanager
