@@ -66,6 +66,14 @@ def test_a_transformers_gradients_match_eager():
         torch.testing.assert_close(mine.grad, theirs.grad, rtol=1e-4, atol=1e-6)
 
 
+def test_gradients_that_are_lazily_zero_or_negated():
+    x, fast = random(1).requires_grad_(), compiled(lambda x: x.sin() * 2)
+    negated = torch.tensor([3j]).conj().imag
+    assert negated.is_neg()
+    assert_same(torch.autograd.grad(fast(x), x, negated)[0], -6 * x.detach().cos())
+    assert torch.autograd.grad(fast(x).sgn(), x)[0] == 0
+
+
 def test_batch_norm_trains_and_updates_its_statistics():
     theirs = nn.Sequential(nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.ReLU())
     mine, x = copy.deepcopy(theirs), random(3, 2, 7, 7)

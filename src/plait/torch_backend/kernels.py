@@ -83,13 +83,14 @@ def launcher(source: Source, *, strict: bool) -> Callable[..., Sequence[torch.Te
 
     def launch(*args: Any) -> Sequence[torch.Tensor]:
         nonlocal kernel
-        sizes, inputs = args[:count], args[count:]
+        # Autograd may pass a gradient whose values are not those in its memory, and no guard covers gradients.
+        sizes, inputs = args[:count], [x.clone() if x.is_neg() or x._is_zerotensor() else x for x in args[count:]]
         if source.overwritten is None:
             outputs = [
                 torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
                 for (shape, strides), dtype in zip(layouts(*sizes), dtypes)
             ]
-            tensors = (*inputs, *outputs)
+            tensors = inputs + outputs
         else:
             outputs, tensors = [_unsafe_view(inputs[source.overwritten], layouts(*sizes)[0][0])], inputs
         try:

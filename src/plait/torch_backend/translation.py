@@ -166,6 +166,8 @@ class _Writer(TorchDispatchMode):
         tensors, rule = tree_leaves(result), rule_for(operation)
         if rule is None or not all(isinstance(each, torch.Tensor) for each in tensors):
             raise Unsupported("its result is not a tensor")
+        if options.get("pin_memory"):
+            raise Unsupported("its result is in pinned memory")
         positional, named = self.source_of(_in_schema_order(operation, args, options))
         described = tree_map(lambda tensor: term(tensor, ""), result)
         try:
