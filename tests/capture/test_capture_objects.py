@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import enum
 import functools
+import threading
 import types
 from typing import NamedTuple
 
@@ -388,6 +389,14 @@ def list_extended_in_place(x):
     return same, isinstance(x[0], int | float)
 
 
+@case(types.SimpleNamespace(done=False), X, whole=True)
+def loop_that_sets_its_own_flag(control, x):
+    while not control.done:
+        x = x / 2
+        control.done = bool(x.max() < 1)
+    return x
+
+
 @pytest.mark.parametrize(("function", "args", "strict", "whole"), CASES)
 def test_same_as_python_on_every_call(function, args, strict, whole):
     compiled, ours, theirs = plait.jit(function, strict=strict), copy.deepcopy(args), copy.deepcopy(args)
@@ -396,6 +405,20 @@ def test_same_as_python_on_every_call(function, args, strict, whole):
     if whole:
         assert len(plait.explain(function, *copy.deepcopy(args)).regions) == 1
         assert sum(compiled.cache_info()) > 0
+
+
+def test_a_loop_sees_another_thread_clear_its_flag():
+    @plait.jit
+    def spin(control, x):
+        trips = 0
+        while control.running and trips < 10**9:
+            x, trips = x * 2 % 7 + 1, trips + 1
+        return trips
+
+    assert spin(types.SimpleNamespace(running=False), X) == 0
+    control = types.SimpleNamespace(running=True)
+    threading.Timer(0.5, setattr, [control, "running", False]).start()
+    assert spin(control, X) < 10**9
 
 
 def test_an_assignment_is_seen_through_every_name_of_the_object():

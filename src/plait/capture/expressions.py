@@ -7,8 +7,7 @@ import functools
 import operator
 from typing import Any
 
-from plait.capture import attributes, calls, containers, instances
-from plait.capture.flow import State
+from plait.capture import attributes, calls, comprehensions, containers, instances
 from plait.capture.frame import Frame
 from plait.capture.objects import MISSING, Closure, Deferred, Either, External, LocalDict, LocalList
 from plait.graph.errors import Refusal, as_the_program_would
@@ -261,55 +260,14 @@ def _dict(node: ast.Dict, frame: Frame) -> Value:
     return result
 
 
-def _comprehend(element: ast.expr, generators: list[ast.comprehension], frame: Frame) -> list[Value]:
-    if not generators:
-        return [evaluate(element, frame)]
-    generator, results = generators[0], []
-    items = containers.items_of(frame, evaluate(generator.iter, frame))
-    scope: dict[str, Value] = {}
-    frame.comprehensions.append(scope)
-    try:
-        for position in containers.positions(frame, items):
-            unpack(generator.target, items.item(position), frame, scope.__setitem__)
-            if all(frame.graph.decide(condition(test, frame), "the length of a list") for test in generator.ifs):
-                results += _comprehend(element, generators[1:], frame)
-    finally:
-        frame.comprehensions.pop()
-    return results
-
-
-def _running_sum(element: ast.expr, generators: list[ast.comprehension], frame: Frame, total: Value) -> Value:
-    """`sum` over a generator expression, as the loops that it stands for."""
-    if not generators:
-        return operate(frame, operator.add, total, evaluate(element, frame))
-    generator, flow = generators[0], frame.flow
-    items = containers.items_of(frame, evaluate(generator.iter, frame))
-
-    def trip(state: State, position: Expr) -> State:
-        scope: State = {}
-        frame.comprehensions.append(scope)
-        try:
-            unpack(generator.target, items.item(position), frame, scope.__setitem__)
-            wanted = condition(ast.BoolOp(ast.And(), generator.ifs), frame) if generator.ifs else TRUE
-            return flow.branch(
-                wanted, lambda: {"sum": _running_sum(element, generators[1:], frame, state["sum"])}, lambda: state
-            )
-        finally:
-            frame.comprehensions.pop()
-
-    if items.unrolled or (items.count.is_constant and items.count.value <= containers.MOST_UNROLLED):
-        return functools.reduce(trip, containers.positions(frame, items), {"sum": total})["sum"]
-    return flow.counted_loop({"sum": total}, items, "trip", trip)["sum"]
-
-
 @evaluate.register
 def _list_comprehension(node: ast.ListComp, frame: Frame) -> Value:
-    return LocalList(_comprehend(node.elt, node.generators, frame))
+    return LocalList(comprehensions.listed(node.elt, node.generators, frame))
 
 
 @evaluate.register
 def _dict_comprehension(node: ast.DictComp, frame: Frame) -> Value:
-    pairs = _comprehend(ast.Tuple([node.key, node.value], ast.Load()), node.generators, frame)
+    pairs = comprehensions.listed(ast.Tuple([node.key, node.value], ast.Load()), node.generators, frame)
     return LocalDict((_as_key(key), value) for key, value in pairs)
 
 
@@ -371,7 +329,7 @@ def _call(node: ast.Call, frame: Frame) -> Value:
         function = evaluate(node.func, frame)
         match node:
             case ast.Call(_, [ast.GeneratorExp(element, generators)], []) if function is sum:
-                return _running_sum(element, generators, frame, 0)
+                return comprehensions.running_sum(element, generators, frame, 0)
         return calls.call(frame, function, *_arguments(node, frame, function))
     owner, name = evaluate(node.func.value, frame), node.func.attr
     if not isinstance(owner, Either):
@@ -385,7 +343,7 @@ def _call(node: ast.Call, frame: Frame) -> Value:
 def _arguments(node: ast.Call, frame: Frame, function: Value) -> tuple[tuple[Value, ...], dict[str, Value]]:
     match node.args:
         case [ast.GeneratorExp(element, generators)] if any(function is whole for whole in (min, max, tuple, list)):
-            args: tuple[Value, ...] = (_comprehend(element, generators, frame),)
+            args: tuple[Value, ...] = (comprehensions.listed(element, generators, frame),)
         case _ if function is print and not any(isinstance(arg, ast.Starred) for arg in node.args):
             args = tuple(message(arg, frame) for arg in node.args)
         case _:

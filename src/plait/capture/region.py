@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from plait.capture import results, statements
+from plait.capture import loops, results, statements  # noqa: F401 (`loops` registers its statements)
 from plait.capture.flow import Flow, Terminated
 from plait.capture.frame import Frame
 from plait.capture.inputs import Inputs

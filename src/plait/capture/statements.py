@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
 from plait.capture import attributes, containers, expressions, instances, results
-from plait.capture.flow import Join, State
+from plait.capture.flow import State
 from plait.capture.frame import Frame
 from plait.capture.objects import MISSING, Deferred, External, Instance, LocalList
 from plait.graph.errors import Refusal
 from plait.graph.values import Array, Composite, Transparent, Value
 from plait.ir import statement as ir
-from plait.ir.expression import Expr
 from plait.library import protocols
 from plait.source import UNBOUND, assigned_names, is_temporary
 
-_UNROLLED_TRIPS = 4
 # Some passes, LLVM's among them, are quadratic in the kernels and branches of a region, so a long block is divided.
 _LONG_BLOCK = 48  # statements
 _HEAVY_BLOCK = 96
@@ -171,14 +169,14 @@ def _assert(statement: ast.Assert, frame: Frame) -> None:
         frame.flow.branch(test, dict, lambda: _raise_error(frame, AssertionError, text))
 
 
-def _changed(frame: Frame, statement: ast.stmt, live: frozenset[str]) -> frozenset[str]:
+def changed_names(frame: Frame, statement: ast.stmt, live: frozenset[str]) -> frozenset[str]:
     return assigned_names([statement]) & live
 
 
 @execute.register
 def _if(statement: ast.If, frame: Frame) -> None:
     test = expressions.condition(statement.test, frame)
-    before, changed = dict(frame.names), _changed(frame, statement, frame.liveness.after(statement))
+    before, changed = dict(frame.names), changed_names(frame, statement, frame.liveness.after(statement))
 
     def arm(body: list[ast.stmt]) -> State:
         frame.names = dict(before)
@@ -187,100 +185,3 @@ def _if(statement: ast.If, frame: Frame) -> None:
 
     merged = frame.flow.branch(test, lambda: arm(statement.body), lambda: arm(statement.orelse))
     frame.names = before | merged
-
-
-@execute.register
-def _break(statement: ast.Break, frame: Frame) -> None:
-    frame.loops[-1][0]()
-
-
-@execute.register
-def _continue(statement: ast.Continue, frame: Frame) -> None:
-    frame.loops[-1][1]()
-
-
-class _LoopRun:
-    """One `for` or `while` statement: its trips, its `else` clause and the place where `break` lands."""
-
-    def __init__(self, statement: ast.For | ast.While, frame: Frame, end: Join) -> None:
-        self.statement, self.frame, self.end, self.before = statement, frame, end, dict(frame.names)
-        self.carried = _changed(frame, statement, frame.liveness.loop_head(statement))
-        self.lasting = _changed(frame, statement, frame.liveness.after(statement))
-
-    def trip(self, state: State, begin: Callable[[], object]) -> State:
-        frame, flow = self.frame, self.frame.flow
-        frame.names = self.before | state
-        begin()
-
-        def body(next_trip: Join) -> State:
-            frame.loops.append(
-                (
-                    lambda: flow.jump(self.end, frame.state(self.lasting)),
-                    lambda: flow.jump(next_trip, frame.state(self.carried)),
-                )
-            )
-            try:
-                execute_all(self.statement.body, frame)
-            finally:
-                frame.loops.pop()
-            return frame.state(self.carried)
-
-        return flow.block(body)
-
-    def finish(self, state: State) -> State:
-        self.frame.names = self.before | state
-        execute_all(self.statement.orelse, self.frame)
-        return self.frame.state(self.lasting)
-
-
-def _run_loop(statement: ast.For | ast.While, frame: Frame, run: Callable[[_LoopRun], State]) -> None:
-    before = dict(frame.names)
-    frame.flow.loop_depth += 1
-    try:
-        frame.names = before | frame.flow.block(lambda end: run(_LoopRun(statement, frame, end)))
-    finally:
-        frame.flow.loop_depth -= 1
-
-
-def _is_worth_unrolling(statement: ast.For, count: Expr, frame: Frame) -> bool:
-    """Unrolling pays through constant indices, so not for a body that only repeats, or that searches."""
-    names = {node.id for node in ast.walk(statement.target) if isinstance(node, ast.Name)}
-    is_indexed = not names.isdisjoint(frame.liveness.before(statement.body[0]))
-    searches = any(isinstance(node, ast.While) for node in ast.walk(statement))
-    return count.is_constant and count.value <= (_UNROLLED_TRIPS if is_indexed and not searches else 1)
-
-
-@execute.register
-def _for(statement: ast.For, frame: Frame) -> None:
-    items = containers.items_of(frame, expressions.evaluate(statement.iter, frame))
-
-    def run(loop: _LoopRun) -> State:
-        def trip(state: State, position: Expr) -> State:
-            return loop.trip(
-                state, lambda: expressions.unpack(statement.target, items.item(position), frame, frame.bind)
-            )
-
-        state = frame.state(loop.carried)
-        if items.unrolled or _is_worth_unrolling(statement, items.count, frame):
-            for position in containers.positions(frame, items):
-                state = trip(state, position)
-            return loop.finish(state)
-        name = statement.target.id if isinstance(statement.target, ast.Name) else "trip"
-        return loop.finish(frame.flow.counted_loop(state, items, name, trip))
-
-    _run_loop(statement, frame, run)
-
-
-@execute.register
-def _while(statement: ast.While, frame: Frame) -> None:
-    def run(loop: _LoopRun) -> State:
-        def test() -> None:
-            frame.statement_since = frame.flow.certain_since
-            goes_on = expressions.condition(statement.test, frame)
-            tested = dict(frame.names)
-            frame.flow.branch(goes_on, dict, lambda: frame.flow.jump(loop.end, loop.finish(tested)))
-            frame.names = tested
-
-        return frame.flow.loop(frame.state(loop.carried), lambda: ir.Loop([]), lambda state, _: loop.trip(state, test))
-
-    _run_loop(statement, frame, run)
