@@ -8,6 +8,7 @@ import pytest
 from oracle import assert_same, check, grid
 
 import plait
+from plait.capture import region
 
 
 def calls_into_plait(function, *args):
@@ -100,17 +101,25 @@ def test_a_loop_that_changes_form_takes_each_item_once(count):
     check(consume, count, strict=False)
 
 
-def repeating(line, count):
-    text = "def f(x):\n    y, t = x + 1, 0.0\n" + "".join(f"    {line.format(k)}\n" for k in range(count))
-    name, text = f"<{count} times {line}>", text + "    return y, t\n"
+def repeating(line, count, first="pass", last="pass"):
+    lines = ["y, t = x + 1, 0.0", first, *map(line.format, range(count)), last, "return y, t"]
+    name, text = f"<{count} times {line}>", "def f(x):\n" + "".join(f"    {each}\n" for each in lines)
     linecache.cache[name] = len(text), None, text.splitlines(keepends=True), name
-    exec(compile(text, name, "exec"), names := {"__name__": "long"})
+    exec(compile(text, name, "exec"), names := {"__name__": "long", "np": np})
     return names["f"]
 
 
 def test_a_long_function_is_compiled_in_parts_of_bounded_size():
     function = repeating("t += (x * {}).sum()", 200)
     assert check(function, grid(9), exact=True).cache_info().compiles == 3
+
+
+def test_a_value_that_python_must_make_is_found_in_one_step(monkeypatch):
+    function = repeating("y = y + {}", 40, first="g = lambda: 1", last="y = np.sort(y) + g()")
+    captures, evaluate = [], region._evaluate
+    monkeypatch.setattr(region, "_evaluate", lambda *args: captures.append(1) or evaluate(*args))
+    assert check(function, grid(9), strict=False).cache_info().compiles == 3
+    assert len(captures) < 15
 
 
 def test_a_function_past_the_size_limit_runs_in_python_at_once():

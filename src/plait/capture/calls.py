@@ -9,7 +9,7 @@ import sysconfig
 import types
 from typing import Any, NoReturn
 
-from plait.capture import attributes, builtins, containers, instances, mapped, statements
+from plait.capture import attributes, builtins, callbacks, containers, instances, mapped, statements
 from plait.capture.flow import Join, State
 from plait.capture.frame import Frame
 from plait.capture.inputs import is_named_tuple
@@ -53,6 +53,8 @@ def call(frame: Frame, function: Value, args: tuple[Value, ...], options: dict[s
     if isinstance(function, Closure):
         names = _bind(function.definition, function.defaults, function.keyword_defaults, args, options)
         return _inline(frame, function.definition, names, function.parent.function, function.parent)
+    if (definition := callbacks.definition_for(frame, function)) is not None:
+        return callbacks.call(frame, definition, args, options)
     if isinstance(function, External) and function.type is types.FunctionType:
         return _call_outer(frame, function, args, options)
     if isinstance(function, External) and function.type is functools.partial:

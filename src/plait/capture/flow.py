@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
-from plait.capture.merging import Home, Moves, Place, alternatives, by_tag, held_as, home_for, number_dtype
+from plait.capture.choices import eithers_in, select_states, with_choice, without_tag
+from plait.capture.merging import Home, Moves, Place, home_for
 from plait.capture.objects import Either
 from plait.graph.builder import Failure, Graph, WrongGuess
 from plait.graph.errors import Invalid, Refusal
-from plait.graph.values import Items, Record, Scalar, Value, as_scalar
+from plait.graph.values import Items, Scalar, Value
 from plait.ir import index
 from plait.ir import statement as ir
-from plait.ir.expression import ZERO, DType, Expr, Variable, cast, constant, select, serials
-from plait.ir.rewrite import substitute
+from plait.ir.expression import ZERO, Expr, serials
 
 State = dict[str, Value]
 _MOST_ROUNDS = 10
@@ -137,7 +137,7 @@ class Flow:
         self.graph.location = location
         if len(paths) == 2:
             chosen = (
-                None if statement.then or statement.otherwise else _select_states(condition, paths[0][1], paths[1][1])
+                None if statement.then or statement.otherwise else select_states(condition, paths[0][1], paths[1][1])
             )
             if chosen is None:
                 return self._merge(scope, paths, statement)
@@ -186,17 +186,17 @@ class Flow:
                 return this()
             return self.choose(index.equal(either.tag, position), this, lambda: from_position(position + 1))
 
-        return _without_tag(from_position(0), either)
+        return without_tag(from_position(0), either)
 
     def dispatch_within(self, operation: Callable[..., Value], *operands: Value) -> Value:
         """Like `dispatch`, for an operation that reads all that is inside tuples, lists and slices."""
-        eithers = dict.fromkeys(_eithers(operands))
+        eithers = dict.fromkeys(eithers_in(operands))
         if not eithers:
             return operation(*operands)
         if math.prod(len(each.alternatives) for each in eithers) > _MOST_COMBINATIONS:
             raise Refusal("too many of these values have a type that depends on the path taken")
         either = next(iter(eithers))
-        return self.dispatch(lambda one: self.dispatch_within(operation, *_with_choice(operands, either, one)), either)
+        return self.dispatch(lambda one: self.dispatch_within(operation, *with_choice(operands, either, one)), either)
 
     def counted_loop(self, entry: State, items: Items, name: str, trip: Callable[[State, Expr], State]) -> State:
         def make() -> ir.For:
@@ -245,68 +245,3 @@ def _place(graph: Graph, scope: int, name: str) -> Place:
 
 def _read(homes: dict[str, Home]) -> State:
     return {name: home.read() for name, home in homes.items()}
-
-
-def _eithers(value: Value) -> Iterator[Either]:
-    if isinstance(value, Either):
-        yield value
-    elif isinstance(value, tuple | list | slice):
-        for part in (value.start, value.stop, value.step) if isinstance(value, slice) else value:
-            yield from _eithers(part)
-
-
-def _with_choice(value: Value, either: Either, choice: Value) -> Value:
-    if isinstance(value, slice):
-        return slice(*_with_choice((value.start, value.stop, value.step), either, choice))
-    if not isinstance(value, tuple | list):
-        return choice if value is either else value
-    parts = [_with_choice(part, either, choice) for part in value]
-    return parts if isinstance(value, list) else Record.of(getattr(value, "type", tuple), parts)
-
-
-def _select_numbers(condition: Expr, first: Value, second: Value) -> Value:
-    scalars = [as_scalar(option) for value in (first, second) for option in alternatives(value)]
-    by_type = {scalar.type: scalar for scalar in scalars if scalar is not None}
-    options = []
-    for scalar in by_type.values():
-        sides = [held_as(value, scalar.dtype) for value in (first, second) if scalar.dtype in _dtypes(value)]
-        options.append(Scalar(select(condition, sides[0], sides[-1]), scalar.python))
-    if len(options) == 1:
-        return options[0]
-
-    def tag(value: Value) -> Expr:
-        types = (getattr(option, "type", type(option)) for option in alternatives(value))
-        return by_tag(value, {position: constant(list(by_type).index(kind)) for position, kind in enumerate(types)})
-
-    return Either(select(condition, tag(first), tag(second)), tuple(options))
-
-
-def _dtypes(value: Value) -> list[DType]:
-    return [dtype for dtype in map(number_dtype, alternatives(value)) if dtype is not None]
-
-
-def _select_states(condition: Expr, first: State, second: State) -> State | None:
-    """Where two paths did nothing and differ only in numbers, no branch is needed."""
-    differing = [name for name in first if first[name] is not second[name]]
-    if any(
-        len(_dtypes(state[name])) < len(alternatives(state[name])) for name in differing for state in (first, second)
-    ):
-        return None
-    return first | {name: _select_numbers(condition, first[name], second[name]) for name in differing}
-
-
-def _without_tag(result: Value, either: Either) -> Value:
-    """`total + x`, where total is still its first value 0 or already a scalar, is one addition in both cases."""
-    if isinstance(result, Scalar) and result.expression.op == "select" and len(either.alternatives) == 2:
-        condition, at_start, later = result.expression.args
-        start, held = either.alternatives
-        if condition is index.equal(either.tag, 0) and type(start) in (int, float) and isinstance(held, Scalar):
-            number = as_scalar(start)
-            assert number is not None
-            cell = held.expression
-            if (
-                isinstance(cell, Variable)
-                and substitute(later, {cell: cast(number.expression, cell.dtype)}) is at_start
-            ):
-                return Scalar(later, result.python)
-    return result

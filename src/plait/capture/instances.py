@@ -9,8 +9,8 @@ import types
 from typing import Any
 
 from plait.capture import attributes, calls
+from plait.capture.choices import alternatives
 from plait.capture.frame import Frame
-from plait.capture.merging import alternatives
 from plait.capture.objects import MISSING, External, Instance, in_class
 from plait.capture.paths import class_path
 from plait.graph.errors import Refusal, as_the_program_would

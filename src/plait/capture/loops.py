@@ -31,6 +31,7 @@ class _LoopRun:
 
     def __init__(self, statement: ast.For | ast.While, frame: Frame, end: Join) -> None:
         self.statement, self.frame, self.end, self.before = statement, frame, end, dict(frame.names)
+        self.has_trips = False  # whether the body can be reached
         self.carried = changed_names(frame, statement, frame.liveness.loop_head(statement))
         self.lasting = changed_names(frame, statement, frame.liveness.after(statement))
 
@@ -38,6 +39,7 @@ class _LoopRun:
         frame, flow = self.frame, self.frame.flow
         frame.names = self.before | state
         begin()
+        self.has_trips = True
 
         def body(next_trip: Join) -> State:
             frame.loops.append(
@@ -62,12 +64,19 @@ class _LoopRun:
 
 def _run_loop(statement: ast.For | ast.While, frame: Frame, run: Callable[[_LoopRun], State]) -> None:
     before = dict(frame.names)
+    loop: _LoopRun | None = None
+
+    def run_until(end: Join) -> State:
+        nonlocal loop
+        return run(loop := _LoopRun(statement, frame, end))
+
     frame.flow.loop_depth += 1
     try:
-        frame.names = before | frame.flow.block(lambda end: run(_LoopRun(statement, frame, end)))
+        frame.names = before | frame.flow.block(run_until)
     finally:
         frame.flow.loop_depth -= 1
-        _refuse_polling(statement, frame)
+        if loop is not None and loop.has_trips:
+            _refuse_polling(statement, frame)
 
 
 def _exit_flags(loop: ast.For | ast.While) -> Iterator[ast.expr]:

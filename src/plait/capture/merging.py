@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from plait.capture import mapped
+from plait.capture.choices import alternatives, by_tag, held_as, number_dtype
 from plait.capture.objects import Either, External, Instance, LocalDict, LocalList, Made
 from plait.graph.builder import Graph
 from plait.graph.errors import Refusal
 from plait.graph.values import PYTHON_DTYPES, Array, Composite, Record, Scalar, Value, as_scalar, is_static
-from plait.ir import index
 from plait.ir import statement as ir
 from plait.ir.buffer import Buffer, dense_strides
-from plait.ir.expression import INT64, ONE, ZERO, DType, Expr, cast, constant, select
+from plait.ir.expression import INT64, ONE, ZERO, DType, Expr, constant
 
 
 @dataclass
@@ -290,34 +290,6 @@ class Tagged(Home):
 
     def inner(self) -> Sequence[Home]:
         return self.homes
-
-
-def alternatives(value: Value) -> tuple[Value, ...]:
-    return value.alternatives if isinstance(value, Either) else (value,)
-
-
-def number_dtype(value: Value) -> DType | None:
-    if isinstance(value, Scalar):
-        return value.dtype
-    return PYTHON_DTYPES.get(type(value)) if type(value) is not int or abs(value) < 2**63 else None
-
-
-def by_tag(value: Value, choices: dict[int, Expr]) -> Expr:
-    """The choice for the alternative in use. It does not matter what it is for an alternative with none."""
-    *others, (_, result) = choices.items()
-    for position, choice in others:
-        result = select(index.equal(value.tag, position), choice, result)
-    return result
-
-
-def held_as(value: Value, dtype: DType) -> Expr:
-    """What a cell of this dtype holds for a value: its number of that dtype, or one known at compile time."""
-    choices = {}
-    for position, option in enumerate(alternatives(value)):
-        scalar = None if number_dtype(option) is None else as_scalar(option)
-        if scalar is not None and (scalar.dtype == dtype or scalar is not option):
-            choices[position] = cast(scalar.expression, dtype)
-    return by_tag(value, choices) if choices else constant(0, dtype)
 
 
 def _signature(value: Value) -> object:

@@ -190,6 +190,7 @@ def _site_run(inputs: Inputs, position: Position, count: int) -> Callable[[Flow,
         frame.loops.append(
             (lambda: answer(BREAK, position.names_on_break), lambda: answer(CONTINUE, position.names_on_continue))
         )
+        end: int | None = None
         begun: list[int] = []  # the length of the graph before each statement
 
         def each_statement() -> Iterator[ast.stmt]:
@@ -197,10 +198,24 @@ def _site_run(inputs: Inputs, position: Position, count: int) -> Callable[[Flow,
                 begun.append(len(flow.graph.body))
                 yield statement
 
+        def hand_over() -> None:
+            nonlocal end
+            names = position.names_at(count)
+            try:
+                answer(count, names)
+            except Refusal:  # Python has to run the statement that made such a value, so go back to that one
+                kept = {name for name in names if not results.can_leave(frame, frame.names.get(name))}
+                makers = [k for k in range(count) if kept & assigned_names([position.statements[k]])]
+                if makers and makers[-1] + 1 < count:
+                    end, begun[makers[-1] + 1 :] = begun[makers[-1] + 1], []
+                raise
+
         try:
             statements.execute_all(each_statement(), frame)
-            answer(count, position.names_at(count))
+            hand_over()
         except (Refusal, Invalid, RecursionError) as error:
-            raise _Stopped(len(begun) - 1, _refused(error, inputs), _has_work(flow.graph.body[begun[-1] :])) from None
+            raise _Stopped(
+                len(begun) - 1, _refused(error, inputs), _has_work(flow.graph.body[begun[-1] : end])
+            ) from None
 
     return run

@@ -168,6 +168,17 @@ class _Exporter:
         return output if array.writeable else Deferred(_read_only, (output,))
 
 
+def can_leave(frame: Frame, value: Value) -> bool:
+    """Whether Python could be handed the value. Asking may add to the graph."""
+    try:
+        _Exporter(frame, {}).recipe(value)
+    except _Undecided as undecided:
+        return all(can_leave(frame, option) for option in undecided.args[0].alternatives)
+    except Refusal:
+        return False
+    return True
+
+
 def leave(frame: Frame, value: Value, *, raises: bool = False, chosen: dict[Either, Value] | None = None) -> NoReturn:
     exporter, graph = _Exporter(frame, chosen or {}), frame.graph
     try:
