@@ -89,9 +89,11 @@ class Sparse(Statements):
 
     def matrix(self, shape, depth):
         if depth <= 0:
+            # SciPy sums a view's duplicates in place, which leaves stray entries in the matrix behind it.
+            transposed = ".T" if self.canonical else ".copy().T"
             found = [name for name, own in self.matrices.items() if own == shape]
             return self.random.choice(
-                found + [f"{name}.T" for name, own in self.matrices.items() if own[::-1] == shape]
+                found + [f"{name}{transposed}" for name, own in self.matrices.items() if own[::-1] == shape]
             )
         return self.pick(
             *["({S} {+|-} {S})", "{S}.multiply({S})", "({left} @ {right})", "{S}"] * 2,
