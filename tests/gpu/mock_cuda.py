@@ -217,9 +217,16 @@ class Tensor(ctypes.Structure):
     )
 
 
+_pointer = python_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+
+
 def _tensor(capsule):
-    pointer = python_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    return Tensor.from_address(pointer(capsule, b"dltensor_versioned"))
+    return Tensor.from_address(_pointer(capsule, b"dltensor_versioned"))
+
+
+def device_of_old(capsule):
+    """A `DLManagedTensor` starts with the address of its data, and then the type and number of its device."""
+    return (ctypes.c_int32 * 2).from_address(_pointer(capsule, b"dltensor") + 8)
 
 
 def cupy_over(driver):

@@ -104,6 +104,30 @@ def test_cupy_sparse_matrices(driver, cupy, monkeypatch):
     np.testing.assert_allclose(sp.csr_matrix(parts, square._shape).toarray(), (host @ host).toarray())
 
 
+@pytest.mark.parametrize("read_only", [False, True])
+def test_an_old_lender_is_written_to_only_if_it_allows_that(driver, cupy, read_only):
+    class Old(cupy.ndarray):
+        @property
+        def __cuda_array_interface__(self):
+            return {"data": (0, read_only)}
+
+        def __dlpack__(self, *, stream=None):
+            capsule = self.layout.__dlpack__()
+            mock_cuda.device_of_old(capsule)[:] = 2, 0
+            return capsule
+
+        def __iadd__(self, other):
+            return "run by the library"
+
+    def function(x):
+        x += 1
+        return x
+
+    x = Old(cupy.asarray(grid(9)).layout)
+    assert plait.jit(function)(x) == ("run by the library" if read_only else x)
+    np.testing.assert_array_equal(x.get(), grid(9) + (not read_only))
+
+
 def test_a_solver_waits_once_a_step(driver, cupy):
     def function(x):
         steps = 0

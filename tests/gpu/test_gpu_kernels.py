@@ -177,6 +177,16 @@ def test_arrays_of_a_thread_and_of_a_size_that_data_decides(on_gpu):
     on_gpu(function, (grid(70, 30), np.array([3, 80, 7])), exact=True)
 
 
+def test_a_size_that_a_kernel_derives_from_a_scalar_on_the_device(on_gpu):
+    def function(x, limits):
+        limit, total = int(limits.max()), 0.0
+        for i in range(len(x)):
+            total = total / 2 + np.cumsum(x[i, :limit])[-1]
+        return total
+
+    on_gpu(function, (grid(6, 90), np.arange(70)), exact=True)
+
+
 def test_results_share_memory_as_in_numpy_and_only_elements_are_written_back(on_gpu):
     def function(x, shifted):
         x += shifted

@@ -133,9 +133,12 @@ class _Kernel:
         return True
 
     def _bytes(self, buffer: Buffer) -> Expr:
-        extents = [largest(extent, [self.source]) for extent in buffer.shape]
-        size = product(index.maximum(extent, 0) for extent in extents if extent is not None)
-        return ceiling(size * buffer.dtype.itemsize, 16) * 16
+        size = constant(buffer.dtype.itemsize)
+        for extent in buffer.shape:
+            bound = largest(extent, [self.source])
+            assert bound is not None
+            size *= index.maximum(bound, 0)
+        return ceiling(size, 16) * 16
 
     def _alone(self, body: ir.Body) -> ir.Body:
         """Statements that each thread runs by itself. Its large arrays are parts of one scratch buffer."""

@@ -38,7 +38,7 @@ class _Mapper:
             return [statement]
         if isinstance(statement, ir.For) and not all(is_known(end, set()) for end in statement.expressions()):
             start, stop = Variable("start"), Variable("stop")
-            named = replace(statement, start=start if statement.start.buffers else statement.start, stop=stop)
+            named = replace(statement, start=statement.start if statement.start.is_constant else start, stop=stop)
             return [ir.Let(start, statement.start), ir.Let(stop, statement.stop), *self._statement(named)]
         if isinstance(statement, ir.For) and (kernels := self._parallel(statement)) is not None:
             return kernels
@@ -64,7 +64,7 @@ class _Mapper:
             return None
         nest = analysis.nest(loop)
         rows, length = product(map(trips, nest)), self._widest(nest[-1].body, bound_in([loop]))
-        if length is None or nest[-1].across or length.is_constant or not loop.generated:
+        if length is None or nest[-1].across or length.is_constant:
             return grid_kernel(analysis, loops.in_tiles(analysis, loop) or loop)
         # A team is at most a block, so a few long rows go one after another, each over the whole GPU.
         return [ir.If(length > rows * LONG_ROW, [self._on_host(_copy(loop), len(nest))], grid_kernel(analysis, loop))]

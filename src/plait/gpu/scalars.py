@@ -37,6 +37,9 @@ def place_scalars(program: ir.Program, analysis: Analysis) -> ir.Program:
         layouts = [part for b in (*ir.buffers_read(each), *each.written()) for part in (*b.shape, *b.strides)]
         own = each.expressions() if isinstance(each, ir.For | ir.Declare | Launch) else ()
         sizes.update(*(expression.variables for expression in (*own, *layouts)))
+    for each in reversed(list(ir.every_statement(program.body))):  # the host bounds a size by its definition
+        if isinstance(each, ir.Let) and each.variable in sizes and not each.value.buffers:
+            sizes |= each.value.variables
     registers: set[Buffer] = set()
     may_fail = False
     while True:  # a register that a kernel writes draws the statements that use it onto the device too

@@ -39,6 +39,10 @@ def device_array(owner: object, address: int, dtype: np.dtype[Any], shape: Any, 
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(DeviceArray)
 
 
+def _writeable(array: DeviceArray) -> DeviceArray:
+    return device_array(array, array.address, array.dtype, array.shape, array.strides)
+
+
 def cuda_ordinal(value: Any) -> int | None:
     """The number of the GPU that holds the value, if it is a CUDA array."""
     if hasattr(type(value), "__dlpack_device__"):
@@ -64,10 +68,13 @@ def layout_of(value: Any, stream: int | None = None) -> DeviceArray | None:
     with suppress(BufferError, RuntimeError):
         try:
             capsule = value.__dlpack__(stream=stream, max_version=(1, 0))
-        except TypeError:  # before DLPack 1.0, which cannot say that writes are allowed; NumPy makes it read-only
+            is_writeable = False  # unless the capsule says so
+        except TypeError:  # before 1.0, DLPack cannot say whether writes are allowed
             capsule = value.__dlpack__(stream=stream)
+            is_writeable = not getattr(value, "__cuda_array_interface__", {"data": (0, True)})["data"][1]
         _device_field(capsule)[0] = CPU
         layout = np.from_dlpack(SimpleNamespace(__dlpack__=lambda **_: capsule)).view(DeviceArray)
+        layout = _writeable(layout) if is_writeable else layout
         layout.source = value
         return layout
     return None
@@ -75,6 +82,6 @@ def layout_of(value: Any, stream: int | None = None) -> DeviceArray | None:
 
 def capsule_of(array: DeviceArray, ordinal: int, max_version: tuple[int, int] | None) -> object:
     """Lends the array to another library."""
-    capsule = array.__dlpack__(max_version=max_version)
+    capsule = (array if max_version else _writeable(array)).__dlpack__(max_version=max_version)
     _device_field(capsule)[:] = [CUDA, ordinal]
     return capsule
