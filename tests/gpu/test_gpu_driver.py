@@ -87,7 +87,6 @@ def test_one_function_serves_both_kinds_of_array_and_reads_them_from_attributes(
         np.testing.assert_array_equal(result if convert is np.asarray else result.get(), grid(7) ** 2)
 
 
-@pytest.mark.skip(reason="the sparse compiler does not take them yet")
 def test_cupy_sparse_matrices(driver, cupy, monkeypatch):
     class csr_matrix:
         __module__ = "cupyx.scipy.sparse._csr"
