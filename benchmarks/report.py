@@ -19,6 +19,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from race import speedup
+
 from workloads.registry import ARRAY_PEERS, EXPERT_PEERS, REGISTRY
 
 HERE = Path(__file__).parent

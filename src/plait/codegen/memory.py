@@ -156,9 +156,12 @@ class Memory:
         self.writer.line(f"store {llvm_type(dtype, length)} {value.text}, ptr {pointer.text}, align 1")
 
     def prefetch(self, buffer: Buffer, offset: Expr) -> None:
-        """Asks for the elements of all lanes. A gathered row starts anywhere, so it may reach into one more line."""
+        """Asks for the elements of all lanes if they are neighbours, and otherwise for the first. A gathered row starts
+        anywhere, so it may reach into one more line.
+        """
         address, length = self._at(buffer, offset), self.lanes.count * buffer.dtype.itemsize
-        if self.lanes.count > 1 and address.period == 1:
+        length = length if address.period == 1 else 1
+        if self.lanes.count > 1 and address.step is not None:
             self.writer.declare("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
             for ahead in [*range(0, length, _CACHE_LINE), *[length - 1] * bool(offset.buffers)]:
                 pointer = self._start(address, address.shift + ahead)

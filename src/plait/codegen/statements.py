@@ -200,6 +200,7 @@ class Statements:
         limit = str(2**63 - 1) if stop.is_vector else stop.text
         with writer.count(writer.counter(expressions.text(loop.start)), limit) as current:
             expressions.bind(loop.variable, current)
+            self.stores.counting.add(loop.variable)
             running = expressions.evaluate(loop.variable < expressions.name(stop, INT64)) if stop.is_vector else None
             with self._until_no_lane(loop, done, running):
                 if not loop.generated and (has_inner or not in_user_loop):

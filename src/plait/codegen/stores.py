@@ -31,18 +31,20 @@ class Stores:
     def __init__(self, expressions: Expressions, aliases: Aliases) -> None:
         self.expressions, self.aliases = expressions, aliases
         self.lanes, self.memory = expressions.lanes, expressions.memory
+        self.counting: set[Expr] = set()  # the variables of loops that count up one at a time
         self._sums: dict[tuple[Buffer, ...], _Sum] = {}
         self._waiting: dict[tuple[Buffer, Expr], dict[int, tuple[Address, Operand]]] = {}
 
     def store(self, store: ir.Store) -> None:
         expressions, memory = self.expressions, self.memory
+        is_own = store.buffers[0] in self.lanes.varying
         if store.buffers in self._sums:
             store = replace(store, buffers=self._sums[store.buffers].partials)
         if memory.places[store.buffers[0]].register:
             values = store.values
             if store.combiner is not None:
                 position = values[-1].args[0] if values[-1].op == "cast" else values[-1]
-                in_order = position is self.lanes.variable
+                in_order = position is self.lanes.variable or (is_own and position in self.counting)
                 values = store.combiner.combine([buffer.load() for buffer in store.buffers], values, in_order=in_order)
             self._set_registers(store.buffers, [expressions.evaluate(value) for value in values])
             return

@@ -25,6 +25,7 @@ from plait.schedule.loops import merge_contiguous_loops, tile_transposes
 from plait.schedule.nesting import build_loop_nests
 from plait.schedule.recurrences import carry_in_registers
 from plait.schedule.scalarize import scalarize
+from plait.schedule.short_rows import put_short_products_in_lanes, put_short_rows_in_lanes
 from plait.schedule.streams import prefetch_gathered_rows, prefetch_next_rows, sum_in_blocks
 from plait.schedule.threads import divide_among_threads
 from plait.schedule.vectors import choose_vectors
@@ -53,6 +54,8 @@ def stages(program: Program, target: Target) -> Iterator[tuple[str, Program]]:
     yield "loops", program
 
     # Threads come after scalarization, so that small sums are registers, and before vectors, which go inside chunks.
-    program = divide_among_threads(accumulate_in_registers(scalarize(block_contractions(program, target))))
+    program = block_contractions(put_short_products_in_lanes(program, target.vector_bytes), target)
+    program = divide_among_threads(accumulate_in_registers(scalarize(program)))
+    program = put_short_rows_in_lanes(program, target.vector_bytes)
     program = sum_in_blocks(prefetch_gathered_rows(prefetch_next_rows(choose_vectors(program, target.vector_bytes))))
     yield "scheduled", free_after_last_use(program)

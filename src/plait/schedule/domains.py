@@ -37,7 +37,6 @@ def _split(store: ir.Store) -> ir.Store:
         store = _with_axes(store, [pair for pair in zip(store.axes, store.extents) if pair[0] not in units])
     while store.axes and (found := _division_of_an_axis(store)):
         axis, offset, divisor = found
-        pairs = list(zip(store.axes, store.extents))
         number = store.axes.index(axis)
         extent, skipped = store.extents[number], index.divide(offset, divisor)[1]
         count = index.exact_quotient(extent, divisor) if skipped is ZERO else None
@@ -48,6 +47,7 @@ def _split(store: ir.Store) -> ir.Store:
         position = outer * divisor + inner - skipped
         rows_before = index.divide(offset, divisor)[0]  # spelled with this, the offset cancels inside the division
         split = store.map_expressions(Substitution({axis: (rows_before + outer) * divisor + inner - offset}))
+        pairs = list(zip(split.axes, split.extents))  # later extents may depend on the axis
         if not exact:
             inside = index.less_equal(0, position) & index.less(position, extent)
             split = replace(split, where=branch(inside, split.where, FALSE))

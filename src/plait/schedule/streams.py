@@ -33,7 +33,8 @@ def narrow_term(store: ir.Store) -> Expr | None:
     return value.args[0] if is_widened and store.combiner == ADD else None
 
 
-def _in_blocks(loop: ir.For) -> ir.Body:
+def as_one_block(loop: ir.For) -> tuple[ir.Body, ir.For, ir.Body]:
+    """The loop with float32 sums of its own, and the statements that start them and that add them to their totals."""
     own, body = declared_in(loop.body), list(loop.body)
     opening: ir.Body = []
     closing: ir.Body = []
@@ -45,14 +46,19 @@ def _in_blocks(loop: ir.For) -> ir.Body:
             opening += [ir.Declare(part), ir.Store((part,), (), (constant(0, FLOAT32),))]
             body[position] = replace(store, buffers=(part,), values=(term,))
             closing.append(replace(store, values=(cast(part.load(), FLOAT64),)))
-    inner_vectors = any(isinstance(each, ir.For) and each.lanes > 1 for each in ir.every_statement(body))
+    return opening, replace(loop, body=body), closing
+
+
+def _in_blocks(loop: ir.For) -> ir.Body:
+    opening, piece, closing = as_one_block(loop)
+    inner_vectors = any(isinstance(each, ir.For) and each.lanes > 1 for each in ir.every_statement(loop.body))
     if not opening or inner_vectors:
         return [loop]
     size = NARROW_TERMS * loop.lanes
     count = apply("right_shift", loop.stop - loop.start + size - 1, size.bit_length() - 1)
     block = index.axis(count, "block")
     start = loop.start + block * size
-    piece = replace(loop, body=body, start=start, stop=apply("minimum", start + size, loop.stop))
+    piece = replace(piece, start=start, stop=apply("minimum", start + size, loop.stop))
     return [ir.For([*opening, piece, *closing], block, ZERO, count, generated=True)]
 
 

@@ -83,12 +83,16 @@ def _suits_vectors(loop: ir.For) -> bool:
     return not apart or cost(_expressions(loop)) + together >= 3 * apart
 
 
+def native_lanes(loop: ir.For, vector_bytes: int) -> int:
+    """Those of one vector of the narrowest float that the loop computes with, or else of its widest element."""
+    floats = [node.dtype.itemsize for node in walk(_expressions(loop)) if node.dtype.kind == "f" and node.args]
+    return vector_bytes // min(floats or [max([access.dtype.itemsize for access in _accesses(loop)], default=8)])
+
+
 def _widened(loop: ir.For, vector_bytes: int, aliases: Aliases) -> ir.For:
     """A short body gets several vectors a trip, which hides the latency of its chain and of its sums."""
     roots, accesses = _expressions(loop), _accesses(loop)
-    floats = [node.dtype.itemsize for node in walk(roots) if node.dtype.kind == "f" and node.args]
-    sizes = floats or [max([access.dtype.itemsize for access in accesses], default=8)]
-    native, work = vector_bytes // min(sizes), cost(roots) + len(accesses)
+    native, work = native_lanes(loop, vector_bytes), cost(roots) + len(accesses)
     sums = sum(isinstance(each, ir.Store) and each.combiner is not None for each in ir.every_statement(loop.body))
     interleaved = any(
         slope(access.value.offset(access.args), loop.variable) not in (ZERO, constant(access.dtype.itemsize))

@@ -1,0 +1,62 @@
+"""Rows in lanes, sums kept in registers, sliding windows and transposes."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+from oracle import check, grid
+
+import plait
+
+
+def extremes(x):
+    centred = x - x.max(axis=1, keepdims=True)
+    return x.argmax(axis=1), x.argmin(axis=1), centred * centred.sum(axis=1, keepdims=True), centred.sum()
+
+
+def nearest(x):
+    distances = np.abs(x[:, None, :] - x[:7]).sum(axis=2)
+    return distances.argmin(axis=1), distances - distances.min(axis=1, keepdims=True)
+
+
+def doubled_in_place(x):
+    x += x.sum(axis=1, keepdims=True)
+    return (x[:, 1:] - x[:, :-1]).max(axis=1), x.sum(axis=0)
+
+
+@pytest.mark.parametrize(("function", "dtype"), [(extremes, "f8"), (nearest, "f4"), (doubled_in_place, "i4")])
+def test_short_and_long_rows_run_in_one_variant(function, dtype):
+    compiled = plait.jit(function, strict=True)
+    for shape in [(7, 5), (64, 6), (131, 9), (70, 32), (70, 33), (30_001, 7)]:
+        check(compiled, grid(*shape, dtype=dtype) % 11, exact=True)
+    assert sum(compiled.cache_info()) == 1
+
+
+def test_only_loops_that_reduce_get_a_twin():
+    assert "short_rows" in plait.explain(extremes, grid(70, 9)).ir("scheduled")
+    assert "short_rows" not in plait.explain(lambda x: x - x[0], grid(70, 9)).ir("scheduled")
+
+
+@pytest.mark.parametrize("length", [5, 19, 64, 150])
+def test_the_first_extreme_or_nan_wins(length):
+    rng = np.random.default_rng(length)
+    x = rng.choice(np.float32([-np.inf, -0.0, 0.0, -1, np.nan]), (200, length), p=[0.9, 0.03, 0.03, 0.03, 0.01])
+    check(lambda x: (x.argmax(axis=1), (-x).argmin(axis=1), x.max(axis=1) + 0), x, exact=True)
+
+
+def test_reductions_over_axes_on_both_sides():
+    check(lambda x: (x.sum(axis=(0, 2)), x.reshape(6, 7, 9, 5).max(axis=(1, 3))), grid(6, 7, 45), exact=True)
+
+
+@pytest.mark.parametrize("step", [1, 3])
+def test_sliding_windows_are_summed_across(step):
+    def filtered(image, kernel):
+        return (sliding_window_view(image, kernel.shape) * kernel).sum(axis=(2, 3))
+
+    check(filtered, grid(20, 90 * step)[:, ::step], grid(5, 7), exact=True)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "u1"])
+def test_transposes_of_any_size(dtype):
+    compiled = plait.jit(lambda x: x.T.copy(), strict=True)
+    for shape in [(5, 7), (64, 128), (67, 131), (150, 9)]:
+        check(compiled, grid(*shape, dtype=dtype), exact=True)
