@@ -2,7 +2,7 @@
 
 A row of 5 to 32 elements fills vectors badly, and each reduction over it ends with a sum across lanes. So a loop over
 such rows gets a twin in which each lane has a row. Extents are known only at run time, when an estimate of both
-costs decides. The twin then takes whole vectors of rows, and the original loop the few that are left.
+costs decides.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ _CACHE_LINE, _MOST_LINES = 64, 256
 
 
 def put_short_products_in_lanes(program: ir.Program, vector_bytes: int) -> ir.Program:
-    """For loops that hold a contraction, before they are cut into blocks. Threads share each of the two loops."""
+    """For loops that hold a contraction, before they are cut into blocks. The twin takes all rows or none."""
     aliases = Aliases(program)
 
     def split(loop: ir.For) -> ir.Body | None:
@@ -45,16 +45,14 @@ def put_short_products_in_lanes(program: ir.Program, vector_bytes: int) -> ir.Pr
         rows = _ShortRows.of(loop, vector_bytes, aliases) if holds_product and loop.start is ZERO else None
         if rows is None:
             return [loop]
-        count = Variable("short_rows", INT64, ZERO)
-        number = index.axis(count, loop.variable.name)
-        twin = rows.twin(number, loop.stop - count + number)
-        return [ir.Let(count, rows.taken()), replace(loop, stop=loop.stop - count), replace(twin, stop=count)]
+        twin = replace(rows.twin(), tail=1)
+        return [ir.If(rows.wins() & (loop.stop >= rows.lanes), [twin], [loop], lines=loop.lines)]
 
     return replace(program, body=_outermost(program.body, split))
 
 
 def put_short_rows_in_lanes(program: ir.Program, vector_bytes: int) -> ir.Program:
-    """For all other loops, inside the chunks of threads."""
+    """For all other loops, inside the chunks of threads. The original takes the rows that whole vectors leave."""
     aliases = Aliases(program)
 
     def split(loop: ir.For) -> ir.Body | None:
@@ -62,9 +60,10 @@ def put_short_rows_in_lanes(program: ir.Program, vector_bytes: int) -> ir.Progra
             return [loop]
         if (rows := _ShortRows.of(loop, vector_bytes, aliases)) is None:
             return None
-        middle, number = Variable("short_rows", INT64, ZERO), Variable(loop.variable.name, INT64, ZERO)
-        twin = replace(rows.twin(number, number), start=loop.start, stop=middle)
-        return [ir.Let(middle, loop.start + rows.taken()), twin, replace(loop, start=middle)]
+        middle = Variable("short_rows", INT64, ZERO)
+        whole_vectors = apply("bitwise_and", apply("maximum", loop.stop - loop.start, 0), -rows.lanes)
+        naming = ir.Let(middle, loop.start + select(rows.wins(), whole_vectors, 0))
+        return [naming, replace(rows.twin(), stop=middle), replace(loop, start=middle)]
 
     return replace(program, body=_outermost(program.body, split))
 
@@ -181,10 +180,9 @@ class _ShortRows:
             return total + _UPDATE
         return total + _STORE * self._is_strided(place)
 
-    def taken(self) -> Expr:
+    def wins(self) -> Expr:
         along, across = self.costs()
-        wins = all_of(extent <= self.longest for extent in self.extents) & (across < along)
-        return select(wins, apply("bitwise_and", apply("maximum", self.loop.stop - self.loop.start, 0), -self.lanes), 0)
+        return all_of(extent <= self.longest for extent in self.extents) & (across < along)
 
     def _prefetches(self) -> ir.Body:
         """Lanes that each walk a row hide from the hardware that the rows follow one another."""
@@ -204,7 +202,7 @@ class _ShortRows:
             result.append(ir.For([hint], line, ZERO, select(lines <= _MOST_LINES, lines, 0), generated=True))
         return result
 
-    def twin(self, variable: Variable, row: Expr) -> ir.For:
+    def twin(self) -> ir.For:
         body = self._prefetches()
         for (element, length), buffer in self.staged.items():
             place = index.axis(length, "j")
@@ -217,8 +215,7 @@ class _ShortRows:
                 shape = [each if each.is_constant else constant(self.longest) for each in old.shape]
                 renaming.add(old, Buffer(old.name, old.dtype, shape, old.order))
         body += map(renaming, self._sequential(self.loop.body, (), renaming.buffers))
-        body = Copier({self.loop.variable: row}).body(body)
-        return replace(self.loop, body=body, variable=variable, across=True, lanes=self.lanes, tail=0, whole=None)
+        return replace(self.loop, body=Copier({}).body(body), across=True, lanes=self.lanes, tail=0)
 
     def _sequential(self, body: ir.Body, loops: tuple[ir.For, ...], bounded: dict[Buffer, Buffer]) -> ir.Body:
         def staged(buffer: Buffer, *at: Expr) -> Expr:
