@@ -87,3 +87,11 @@ def parallel_update_of_a_chosen_array(x, a, b):
 @pytest.mark.parametrize(("function", "args"), HAZARDS)
 def test_same_as_numpy(function, args):
     check(function, *args, exact=True)
+
+
+def test_a_loop_of_one_trip_gets_no_lanes():
+    check(lambda c: np.concatenate(((c * c)[1:], c.cumsum(axis=-1)[:1])) % 5, np.ones((1, 1), "u1"))
+
+
+def test_a_sum_that_no_load_spreads_across_its_last_kept_axis():
+    check(lambda a: (np.broadcast_to(a[:, None], (20, 9, 30)) ** 2).sum(axis=2), grid(20, 30), order=False)

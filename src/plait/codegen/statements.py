@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 from plait.codegen.expressions import Expressions
@@ -112,7 +112,8 @@ class Statements:
                 self._jump(self._blocks[label])
             case ir.Loop():
                 with self._repeating(statement), self.writer.loop() as end, self._until_no_lane(statement, end):
-                    self._poll(statement)
+                    if not statement.generated:
+                        self._poll(statement)
                     self.body(statement.body)
             case ir.For() if statement.work is None:
                 with self._repeating(statement):
@@ -213,19 +214,19 @@ class Statements:
         expressions, writer, lanes = self.expressions, self.writer, self.lanes
         start, stop = expressions.text(loop.start), expressions.evaluate(loop.stop)
         counter, last_start = writer.counter(start), writer.pure(f"sub i64 {stop.text}, {loop.lanes - 1}", stop).text
-        lanes.count, lanes.variable = loop.tail if loop.tail > 1 else loop.lanes, loop.variable
-        self.stores.open_sums(loop)
-        # A short row skips the wide sums altogether, as adding them up would cost more than the row.
         spare = _SHORT_ROW - loop.lanes if loop.tail == 1 and loop.stop.buffers and loop.lanes < _SHORT_ROW else 0
-        with (
-            writer.when(writer.here(f"icmp slt i64 {writer.here(f'add i64 {start}, {spare}')}, {last_start}")),
-            self.stores.wider_sums(loop.lanes),
-            writer.count(counter, last_start, loop.lanes) as first,
-        ):
-            self._vector_trip(loop, first)
-        if loop.tail > 1:
-            self._vector_tail(loop, counter, expressions.name(stop, INT64))
-        self.stores.close_sums()
+        has_room = writer.here(f"icmp slt i64 {writer.here(f'add i64 {start}, {spare}')}, {last_start}")
+        lanes.count, lanes.variable = loop.tail if loop.tail > 1 else loop.lanes, loop.variable
+        # A short row skips the wide sums altogether, as adding them up would cost more than the row.
+        with self.stores.sums(loop) if loop.tail > 1 else nullcontext():
+            with (
+                writer.when(has_room),
+                self.stores.wider_sums(loop.lanes) if loop.tail > 1 else self.stores.sums(loop),
+                writer.count(counter, last_start, loop.lanes) as first,
+            ):
+                self._vector_trip(loop, first)
+            if loop.tail > 1:
+                self._vector_tail(loop, counter, expressions.name(stop, INT64))
         lanes.variable = None
         lanes.varying.clear()
         if loop.tail == 1:

@@ -115,13 +115,20 @@ class Stores:
                 self.memory.store(address, value)
                 self.memory.forget(self.aliases.of(address.buffer))
 
-    def open_sums(self, loop: ir.For) -> None:
+    @contextmanager
+    def sums(self, loop: ir.For) -> Iterator[None]:
+        """Gives each lane a partial result for what the loop combines into registers. It ends with one lane."""
         own = {each.buffer for each in ir.every_statement(loop.body) if isinstance(each, ir.Declare)}
         for store in ir.every_statement(loop.body):
             if not isinstance(store, ir.Store) or store.combiner is None or store.buffers in self._sums:
                 continue
             if store.buffers[0] not in own and self.memory.places[store.buffers[0]].register:
                 self._sums[store.buffers] = _Sum(store.combiner, self._fresh_partials(store.buffers, store.combiner))
+        yield
+        self._narrow_sums(1)
+        sums, self._sums = self._sums, {}
+        for buffers, total in sums.items():
+            self.store(ir.Store(buffers, (), tuple(partial.load() for partial in total.partials), total.combiner))
 
     def _partials(self, like: tuple[Buffer, ...], values: list[Operand]) -> tuple[Buffer, ...]:
         partials = tuple(Buffer(buffer.name, buffer.dtype) for buffer in like)
@@ -196,9 +203,3 @@ class Stores:
 
     def partial_sums(self) -> list[Buffer]:
         return [partial for total in self._sums.values() for partial in total.partials]
-
-    def close_sums(self) -> None:
-        self._narrow_sums(1)
-        sums, self._sums = self._sums, {}
-        for buffers, total in sums.items():
-            self.store(ir.Store(buffers, (), tuple(partial.load() for partial in total.partials), total.combiner))

@@ -12,6 +12,7 @@ from plait.fusion.masks import lower_compactions, mask_instead_of_compacting
 from plait.fusion.references import copy_small_references, swap_instead_of_copying_back
 from plait.fusion.segments import loop_over_segments
 from plait.fusion.sharing import share_common_definitions
+from plait.fusion.skipping import skip_unused_rows
 from plait.fusion.updates import combine_updates
 from plait.fusion.versions import version_writes
 from plait.ir.statement import Program
@@ -37,8 +38,8 @@ def fuse(program: Program) -> Program:
     program = inline_definitions(share_common_definitions(copy_small_references(program)))
     program = swap_instead_of_copying_back(combine_updates(remove_dead_code(program)))
     # Only after inlining can a store be seen to use a compaction just for its positions.
-    program = split_axes(remove_dead_code(loop_over_segments(mask_instead_of_compacting(program))))
-    return remove_dead_code(inline_definitions(program))
+    program = skip_unused_rows(loop_over_segments(mask_instead_of_compacting(program)))
+    return remove_dead_code(inline_definitions(split_axes(remove_dead_code(program))))
 
 
 def stages(program: Program, target: Target) -> Iterator[tuple[str, Program]]:

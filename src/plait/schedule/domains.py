@@ -130,7 +130,7 @@ def loop_order(store: ir.Store) -> list[Variable]:
             pace = dict(zip(long, target))
             long.sort(key=lambda axis: (axis not in kept, -pace[axis]))
             if (across := vector_axis(store)) is not None:  # the rows of a tile must share what is loaded across
-                shared = set().union(*(load.variables for load in ir.loads(store) if across in load.variables))
+                shared = {across}.union(*(load.variables for load in ir.loads(store) if across in load.variables))
                 for row in [axis for axis in long if axis in kept and axis not in shared][-1:]:
                     long.remove(row)
                     long.insert(long.index(across), row)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from plait.fusion.costs import cost
+from plait.fusion.costs import cost, is_small
 from plait.ir import index
 from plait.ir import statement as ir
 from plait.ir.aliasing import Aliases
@@ -59,7 +59,7 @@ def _expressions(loop: ir.For) -> list[Expr]:
 
 def _suits_vectors(loop: ir.For) -> bool:
     statements = list(ir.every_statement(loop.body))
-    if not loop.independent or loop.work is not None or not all(map(_can_widen, statements)):
+    if not loop.independent or loop.work is not None or is_small(loop.stop) or not all(map(_can_widen, statements)):
         return False
     if not loop.across and any(
         isinstance(each, ir.For) and (each.independent or each.generated) for each in statements
