@@ -6,6 +6,7 @@ on a grid. Coefficients are then rounded one at a time, and those still free mak
 
 from __future__ import annotations
 
+import functools
 import subprocess
 import sys
 from collections.abc import Callable
@@ -59,10 +60,28 @@ def erfcx(a: mp.mpf) -> mp.mpf:
     return mp.erfc(a) * mp.exp(a * a)
 
 
+@functools.cache
+def digamma_root() -> mp.mpf:
+    return mp.findroot(mp.digamma, 1.5)
+
+
 def logarithm(name: str, weight: Function, counts: tuple[int, int]) -> Fit:
     shapes = {width: Shape(0, 0.02944, count) for width, count in zip(PRECISIONS, counts)}
     target = of_root(lambda s: 2 * (mp.atanh(s) - s) / s**3)
     return Fit(name, "log((1 + s) / (1 - s)) = 2 s + s**3 P(s**2)", target, weight, shapes)
+
+
+def corrected_line(
+    name: str, formula: str, curve: Function, height: float, slope: float, shapes: dict[int, Shape]
+) -> Fit:
+    """curve(t) = height + slope * t + P(t) / Q(t)"""
+    return Fit(name, formula, lambda t: curve(t) - height - slope * t, lambda t: 1 / curve(t), shapes)
+
+
+def asymptotic(name: str, formula: str, target: Function, weight: Function, counts: tuple[int, int]) -> Fit:
+    """A series in 1 / x**2, from x = 8 on."""
+    shapes = {width: Shape(0, 1 / 64, count) for width, count in zip(PRECISIONS, counts)}
+    return Fit(name, formula, of_root(lambda r: target(1 / r)), of_root(lambda r: weight(1 / r)), shapes)
 
 
 FITS = [
@@ -131,6 +150,36 @@ FITS = [
         lambda a: erfcx(a / mp.sqrt(2)),
         1,
         {32: Shape(0, 14.2, 5, 4), 64: Shape(0, 38.6, 10, 10)},
+    ),
+    corrected_line(
+        "GAMMALN",
+        "gammaln(x) = (x - 1) (x - 2) / (1.25 + t / 2 + P(t) / Q(t)), t = x - 1/2",
+        lambda t: (t - 0.5) * (t - 1.5) / mp.loggamma(t + 0.5),
+        1.25,
+        0.5,
+        {32: Shape(0, 7.5, 6, 5), 64: Shape(0, 7.5, 12, 11)},
+    ),
+    asymptotic(
+        "STIRLING",
+        "gammaln(x) = (x - 1/2) log(x) - x + log(2 pi) / 2 + P(1 / x**2) / x",
+        lambda x: x * (mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2),
+        lambda x: 1 / (x * mp.loggamma(x)),
+        (2, 6),
+    ),
+    corrected_line(
+        "DIGAMMA",
+        "psi(1 + t) = (1 + t - root) / (7/8 + 5/16 t + P(t) / Q(t))",
+        lambda t: (1 + t - digamma_root()) / mp.digamma(1 + t),
+        0.875,
+        0.3125,
+        {32: Shape(0, 7, 5, 4), 64: Shape(0, 7, 9, 8)},
+    ),
+    asymptotic(
+        "DIGAMMA_SERIES",
+        "psi(x) = log(x) - 1 / (2 x) - P(1 / x**2) / x**2",
+        lambda x: x * x * (mp.log(x) - 1 / (2 * x) - mp.digamma(x)),
+        lambda x: 1 / (x * x * mp.digamma(x)),
+        (2, 6),
     ),
 ]
 

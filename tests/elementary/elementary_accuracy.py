@@ -29,7 +29,7 @@ INTERVALS = {
     **dict.fromkeys(("logaddexp", "logaddexp2"), ((-2, 2), (-100, 100), (-1200, 10))),
     "power": ((0, 3), (-100, 100)),
 }
-INLINED_FOR_COMPLEX = ("absolute", "exp", "log", "log10", "log2", "sqrt")
+INLINED_FOR_COMPLEX = ("absolute", "cos", "cosh", "exp", "log", "log10", "log2", "sin", "sinh", "sqrt")
 BINARY = ("arctan2", "hypot", "xlogy", "xlog1py", "logaddexp", "logaddexp2", "power")
 EXTENDED = np.longdouble
 HAS_EXTENDED_PRECISION = np.finfo(EXTENDED).nmant >= 63
@@ -149,7 +149,9 @@ def worst_complex_error(name, dtype, count, seed=0):
     x, y = (generator.permutation(arguments(source, part, count, seed)[0])[: 5 * count] for source in ("exp", "sin"))
     turns = np.exp(1j * generator.uniform(-4, 4, count))
     with np.errstate(all="ignore"):
-        z = np.concatenate([x + 1j * y, turns * generator.uniform(0.5, 1.6, count), turns, 1 + x * 1j]).astype(dtype)
+        z = np.concatenate(
+            [x + 1j * y, y + 1j * x, turns * generator.uniform(0.5, 1.6, count), turns, 1 + x * 1j]
+        ).astype(dtype)
         ufunc, info = getattr(np, name), np.finfo(dtype)
         exact, actual = ufunc(z.astype(np.clongdouble)), _applied(ufunc, z)
         size = np.maximum(np.maximum(abs(exact.real), abs(exact.imag)), info.smallest_normal)
@@ -160,6 +162,18 @@ def worst_complex_error(name, dtype, count, seed=0):
 @plait.jit(strict=True)
 def _applied(ufunc, z):
     return ufunc(z)
+
+
+def worst_gamma_error(name, dtype, count, seed=0):
+    """Of `gammaln` or `psi` against mpmath, on positive numbers of every size and next to the zeros."""
+    generator, info = np.random.default_rng(seed), np.finfo(dtype)
+    nearby = generator.choice([1, 2, 1.4616321449683623], count) + generator.uniform(-1, 1, count) ** 9
+    sizes = 2 ** generator.uniform(info.minexp + 1, info.maxexp - 11, count)
+    x = np.concatenate([generator.uniform(0, 2.5, count), generator.uniform(2, 20, count), nearby, sizes]).astype(dtype)
+    with mpmath.workdps(40):
+        exact = [(mpmath.loggamma if name == "gammaln" else mpmath.digamma)(float(point)) for point in x]
+        pairs = zip(_applied(getattr(scipy.special, name), x).tolist(), exact)
+        return max(float(abs(actual - true) / float(np.spacing(abs(info.dtype.type(true))))) for actual, true in pairs)
 
 
 def main():
@@ -174,6 +188,10 @@ def main():
             for has_fma in (True, False)
             for dtype in FLOATS
         ]
+        print(f"| `{name}` |", " | ".join(f"{error:.2f}" for error in worst), "|", flush=True)
+    print("\n| Function | float32 | float64 |\n|---|---|---|")
+    for name in ("gammaln", "psi"):
+        worst = [worst_gamma_error(name, dtype, 1000 * options.rounds) for dtype in FLOATS]
         print(f"| `{name}` |", " | ".join(f"{error:.2f}" for error in worst), "|", flush=True)
     print("\n| Function | complex64 | complex128 |\n|---|---|---|")
     for name in sorted({*options.names, "absolute"} & set(INLINED_FOR_COMPLEX)):

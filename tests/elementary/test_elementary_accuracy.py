@@ -12,10 +12,12 @@ from elementary_accuracy import (
     reference,
     worst_complex_error,
     worst_error,
+    worst_gamma_error,
 )
 from elementary_harness import call
 from elementary_samples import FLOATS, assert_identical, special_operands, ufunc_named
 
+import plait
 from plait.elementary import cost, expand, supports
 from plait.ir.expression import FLOAT64, INT64, Variable, apply, walk
 
@@ -71,6 +73,15 @@ def test_every_float16_is_within_one_ulp(name):
     operands = [every, np.random.default_rng(0).permutation(every)][: ufunc_named(name).nin]
     operands = [np.where(np.isnan(operand), np.nan, operand) for operand in operands]  # signalling ones upset pow
     assert errors(name, operands, call(name, *operands)).max() <= 1
+
+
+@each_float
+@pytest.mark.parametrize("name", ["gammaln", "psi"])
+def test_gamma_functions(name, dtype):
+    assert worst_gamma_error(name, dtype, 300) <= BOUND
+    ufunc, [x] = ufunc_named(name), special_operands(dtype, 1)
+    actual, expected = plait.jit(lambda x: ufunc(x), strict=True)(x), ufunc(x)
+    assert_identical(actual, expected, [x], where=~np.isfinite(expected) | (expected == 0) | (x <= 0))
 
 
 @each_float

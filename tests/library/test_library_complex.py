@@ -56,6 +56,7 @@ def test_exact(row):
 @rows("""
     p.sum(0), p.sum(1, keepdims=True), z32.sum(), p.prod(0), p.max(), p.cumsum(1), z.cumprod(), np.linalg.norm(p)
     p @ q, big @ big.T, big.real @ big, p @ p[0], np.einsum("ij,ji->i", p, q), z32 @ z32
+    table @ q, q @ a32, table @ z32[:14].reshape(7, 2), q.astype('c8') @ cube, np.isnan(a @ (q / (q.real > -1)))
     z ** y, z ** 0.5, np.array([c ** half, c ** nine, 2 ** c, (0j * c) ** half])
     np.exp(h), h.sum(), halves.mean(0), halves.var(), halves @ halves.T, np.exp(small), h @ h
 """)
@@ -102,7 +103,19 @@ def test_special_values_in_arithmetic(dtype):
 @pytest.mark.parametrize("dtype", ["c8", "c16"])
 def test_special_values_in_functions(dtype):
     def functions(z):
-        return abs(z), np.angle(z), np.sqrt(z), np.exp(z), np.log(z), np.log10(z), np.tanh(z)
+        return (
+            abs(z),
+            np.angle(z),
+            np.sqrt(z),
+            np.exp(z),
+            np.log(z),
+            np.log10(z),
+            np.tanh(z),
+            np.sin(z),
+            np.cos(z),
+            np.sinh(z),
+            np.cosh(z),
+        )
 
     z = awkward(dtype)
     for got, want in zip(plait.jit(functions, strict=True)(z), functions(z)):

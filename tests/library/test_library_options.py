@@ -125,13 +125,13 @@ def test_integer_roots_beyond_the_precision_of_floats():
 
 def test_scipys_loops_run_on_every_thread_with_scipys_bits():
     def likelihood(x):
-        return scipy.special.gammaln(x) - scipy.special.ndtri(1 / x), scipy.special.fresnel(x)
+        return scipy.special.gamma(x) - scipy.special.ndtri(1 / x), scipy.special.fresnel(x)
 
     check(likelihood, np.linspace(-3, 40, 20_001), exact=True)
 
 
 def test_an_error_that_scipy_is_told_to_raise_arrives():
-    compiled = plait.jit(lambda x: scipy.special.gammaln(x) + 1, strict=True)
+    compiled = plait.jit(lambda x: scipy.special.gamma(x) + 1, strict=True)
     with scipy.special.errstate(singular="raise"), pytest.raises(scipy.special.SpecialFunctionError):
         compiled(np.zeros(8))
     assert np.isinf(compiled(np.zeros(8))).all()

@@ -128,7 +128,7 @@ def _inlined(name: str, z: Expr) -> Expr:
     return complex_of(*(apply(f"{name}_{part}", *_parts(z)) for part in ("real", "imag")))
 
 
-# Each of the next three takes the parts, and returns those of the result and whether they hold.
+# Each of the next functions takes the parts, and returns those of the result and whether they hold.
 def _exp(x: Expr, y: Expr) -> tuple[Expr, Expr, Expr]:
     size = precise_exp(x)
     return size * apply("cos", y), size * apply("sin", y), (x < (format_of(x).bias - 1) * LN2) & apply("isfinite", y)
@@ -151,13 +151,34 @@ def _sqrt(x: Expr, y: Expr) -> tuple[Expr, Expr, Expr]:
     return first, apply("copysign", second, y), is_positive_normal(total)
 
 
+def _is_moderate(growing: Expr, turning: Expr) -> Expr:
+    return (absolute(growing) < (format_of(growing).bias - 1) * LN2) & apply("isfinite", turning)
+
+
+def _sinh(x: Expr, y: Expr) -> tuple[Expr, Expr, Expr]:
+    return apply("sinh", x) * apply("cos", y), apply("cosh", x) * apply("sin", y), _is_moderate(x, y)
+
+
+def _cosh(x: Expr, y: Expr) -> tuple[Expr, Expr, Expr]:
+    return apply("cosh", x) * apply("cos", y), apply("sinh", x) * apply("sin", y), _is_moderate(x, y)
+
+
+def _sin(x: Expr, y: Expr) -> tuple[Expr, Expr, Expr]:
+    second, first, holds = _sinh(y, x)
+    return first, second, holds
+
+
+def _cos(x: Expr, y: Expr) -> tuple[Expr, Expr, Expr]:
+    return _cosh(-y, x)
+
+
 def _part(name: str, number: int, x: Expr, y: Expr) -> Expr:
     *usual, holds = _FUNCTIONS[name](x, y)
     return rarely(~holds, _parts(_by_numpy(name, complex_of(x, y)))[number], usual[number])
 
 
-_FUNCTIONS = {"exp": _exp, "log": _log, "sqrt": _sqrt}
-_LEFT_TO_NUMPY = "sign expm1 log1p sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh"
+_FUNCTIONS = {"exp": _exp, "log": _log, "sqrt": _sqrt, "sinh": _sinh, "cosh": _cosh, "sin": _sin, "cos": _cos}
+_LEFT_TO_NUMPY = "sign expm1 log1p tan tanh arcsin arccos arctan arcsinh arccosh arctanh"
 
 # Operations on two floats.
 PARTS: dict[str, Callable[..., Expr]] = {

@@ -11,6 +11,7 @@ from plait.elementary import (
     division,
     exponential,
     floats,
+    gamma,
     logarithm,
     power,
     special,
@@ -79,6 +80,7 @@ _APPROXIMATIONS: list[Definition] = [
     *(trigonometry.arcsin, trigonometry.arccos, trigonometry.arctan, trigonometry.arctan2),
     *(power.power, power.cbrt, power.hypot),
     *(special.erf, special.erfc, special.ndtr, special.expit, special.log_expit, special.logit),
+    *(gamma.gammaln, gamma.psi),
     *(special.xlogy, special.xlog1py, special.entr),
 ]
 _DEFINITIONS = {(name, kind): rule for names, kinds, rule in _ROWS for name in names.split() for kind in kinds}

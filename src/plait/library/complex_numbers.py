@@ -12,7 +12,7 @@ from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal
 from plait.graph.values import Array, Scalar, Value, as_scalar
 from plait.ir import expression
-from plait.ir.expression import FLOAT16, FLOAT32, ONE, ZERO, DType, Expr, cast, complex_of, constant, part_dtype
+from plait.ir.expression import FLOAT16, FLOAT32, ONE, DType, Expr, cast, complex_of, constant, part_dtype
 from plait.library.arguments import as_array, as_flag, as_order
 from plait.library.tables import attribute, function, method
 from plait.library.ufuncs import as_operand, call_ufunc
@@ -116,18 +116,33 @@ def product_in_reals(
         return graph.define(total.shape, lambda *at: cast(total.at(*at), dtype), total.order())
     if dtype.kind != "c" or len(operands) != 2 or not all(0 in operand.paces()[:kept] for operand in operands):
         return None
-    left, right = ([part_of(_converted(graph, operand, dtype), number) for number in (0, 1)] for operand in operands)
-    ac, ad, bc, bd = (contract([first, second], part_dtype(dtype)) for first in left for second in right)
+    left, right = (_parts_as(graph, operand, dtype) for operand in operands)
+
+    def product(first: Array | None, second: Array | None) -> Array:
+        if first is not None and second is not None:
+            return contract([first, second], part_dtype(dtype))
+        # The imaginary part of a real operand is zero, which can only turn an infinity into NaN.
+        given = second if first is None else first
+        assert given is not None
+        other = _without_repeats(given, kept)
+        zeros = graph.define((), lambda: constant(0, other.dtype)).view(other.shape, lambda *_: ())
+        return contract([zeros, other], other.dtype).view(given.shape[:kept], lambda *at: at)
+
+    ac, ad, bc, bd = (product(first, second) for first in left for second in right)
     return graph.define(ac.shape, lambda *at: complex_of(ac.at(*at) - bd.at(*at), ad.at(*at) + bc.at(*at)), ac.order())
 
 
-def _converted(graph: Graph, array: Array, dtype: DType) -> Array:
+def _without_repeats(array: Array, count: int) -> Array:
+    """With an extent of 1 for each of the first `count` axes that a broadcast made."""
+    paces = array.paces()
+    shape = [ONE if axis < count and not paces[axis] else extent for axis, extent in enumerate(array.shape)]
+    return array.view(shape, lambda *at: at)
+
+
+def _parts_as(graph: Graph, array: Array, dtype: DType) -> tuple[Array, Array | None]:
     """Converts each element once, however often a broadcast repeats it."""
-    if array.dtype == dtype:
-        return array
-    moves = array.paces()
-    shape = [extent if moved else ONE for extent, moved in zip(array.shape, moves)]
-    copy = graph.define(
-        shape, lambda *at: cast(array.at(*(i if moved else ZERO for i, moved in zip(at, moves))), dtype)
-    )
-    return copy.view(array.shape, lambda *at: at)
+    wanted = dtype if array.dtype.kind == "c" else part_dtype(dtype)
+    if array.dtype != wanted:
+        source = _without_repeats(array, array.rank)
+        array = graph.define(source.shape, lambda *at: cast(source.at(*at), wanted)).view(array.shape, lambda *at: at)
+    return (part_of(array, 0), part_of(array, 1)) if wanted.kind == "c" else (array, None)
