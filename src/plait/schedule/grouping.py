@@ -126,7 +126,8 @@ class Group:
 
     @property
     def has_short_rows(self) -> bool:
-        return any(extent.buffers for _, task, _ in self.members for extent in task.extents.values())
+        inner = (task.extents[other] for _, task, axis in self.members for other in task.axes if other is not axis)
+        return any(extent.buffers for extent in inner)
 
     def needs(self) -> list[Group]:
         return sorted({group.current for group in self.after} - {self}, key=lambda group: group.members[0][0])
