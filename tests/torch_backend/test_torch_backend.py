@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from torch_oracle import assert_same, backend, check, compiled, random, torch
 
+from plait.runtime import memory_statistics
 from plait.torch_backend import cache_info
 
 nn, F = torch.nn, torch.nn.functional
@@ -169,6 +170,22 @@ def test_matrix_products(products, left_to_pytorch, caplog):
     assert caplog.text.count("stays with PyTorch") == left_to_pytorch
 
 
+def test_masked_attention_and_its_gradients_never_store_the_scores(caplog):
+    def attend(x, mask):
+        return F.scaled_dot_product_attention(*x.permute(2, 0, 3, 1, 4), attn_mask=mask)
+
+    x, mask = random(2, 300, 3, 12, 8).requires_grad_(), random(2, 1, 300, 300) > 0
+    mask[0, 0, 7] = False
+    held = memory_statistics(reset_peak=True).live_bytes
+    with caplog.at_level(logging.INFO, "plait"):
+        results = [each(x, mask) for each in (compiled(attend), attend)]
+    assert "for_cpu.default stays" not in caplog.text
+    if torch.get_num_threads() <= 4:  # each thread has a block of rows
+        assert memory_statistics().peak_bytes - held < 2 * 12 * 300 * 300 * 4 / 2
+    assert_same(*results)
+    assert_same(*(torch.autograd.grad(each.sin().sum(), x) for each in results))
+
+
 def test_only_a_temporary_with_no_other_reader_is_overwritten(caplog):
     def layers(x, weight):
         spent, kept, viewed = (F.conv2d(x, weight * scale) for scale in (1, 2, 3))
@@ -181,6 +198,7 @@ def test_only_a_temporary_with_no_other_reader_is_overwritten(caplog):
 
 THREADS = """
 import os, numpy, plait, torch
+from plait.runtime import memory_statistics
 from plait.torch_backend import backend
 
 def started(function, x):

@@ -26,7 +26,8 @@ def backend(
     """The back end for `torch.compile`. Its modes are Inductor's, and change nothing here.
 
     With `options={"strict": True}`, an operation that would stay with PyTorch raises `CompileError`, unless it is a
-    view, a matrix product, a convolution or attention. `{"products": False}` leaves matrix products to PyTorch.
+    view, a matrix product, a convolution or attention.
+    `{"products": False}` leaves products and attention to PyTorch.
     """
     settings = dict(options or {})
     if unknown := [name for name in settings if name not in ("strict", "products")]:

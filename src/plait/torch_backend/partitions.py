@@ -23,7 +23,8 @@ from plait.torch_backend.translation import NAME, Translation, Translator, tenso
 
 _MOST_OPERATIONS = 100  # in a partition, as some passes take time that grows faster than the program
 _RESHAPES = (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)  # the second hides that it is a view
-_PRODUCTS = tuple(getattr(torch.ops.aten, name).default for name in ("mm", "addmm", "bmm", "baddbmm"))
+_ATTENTION = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
+_PRODUCTS = (_ATTENTION, *(getattr(torch.ops.aten, name).default for name in ("mm", "addmm", "bmm", "baddbmm")))
 _FRESH = (*_PRODUCTS, torch.ops.aten.convolution.default)
 _ELEMENTWISE = (operator.getitem, torch.ops.aten._native_batch_norm_legit_no_training.default)
 
@@ -175,7 +176,9 @@ class Division:
                     waiting = {}
                 yield node
             elif not is_view(node) and self.translations[node] is not None:
-                if len(waiting) >= _MOST_OPERATIONS or node.target in _PRODUCTS:
+                # Attention stands alone, so that nothing can stop its scores from staying in a block of rows.
+                has_attention = any(each.target is _ATTENTION for each in waiting)
+                if len(waiting) >= _MOST_OPERATIONS or node.target in _PRODUCTS or has_attention:
                     yield from self._connected(waiting)
                     waiting = {}
                 waiting[node] = None

@@ -1,7 +1,7 @@
 """The table from ATen's operations to the rules that write them in NumPy.
 
 A rule takes the result, with its dtype and shape, and then the operation's arguments in the order of its schema. It
-returns an expression, or one for each result.
+returns an expression, or one for each result, or named steps of which the last are the results.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-Rule = Callable[..., str | Sequence[str]]
+Rule = Callable[..., str | Sequence[str] | dict[str, str]]
 _Rule = TypeVar("_Rule", bound=Rule)
 
 _RULES: dict[str, Rule] = {}

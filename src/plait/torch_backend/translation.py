@@ -175,6 +175,9 @@ class _Writer(TorchDispatchMode):
         except TypeError:
             raise Unsupported(f"plait has no rule for {operation}") from None
         written = rule(described, *positional, **named)
+        if isinstance(written, dict):
+            self.assignments |= written
+            written = [f"${name}" for name in written][-len(tensors) :]
         for tensor, text in zip(tensors, [written] if isinstance(written, str) else written, strict=True):
             name = f"t{len(self.assignments)}"
             self.assignments[name] = text if tensor.dim() else f"np.asarray({text})"  # NumPy would give a scalar
