@@ -60,3 +60,12 @@ def test_transposes_of_any_size(dtype):
     compiled = plait.jit(lambda x: x.T.copy(), strict=True)
     for shape in [(5, 7), (64, 128), (67, 131), (150, 9)]:
         check(compiled, grid(*shape, dtype=dtype), exact=True)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i1"])
+def test_columns_are_reduced_four_rows_at_a_time(dtype):
+    compiled = plait.jit(lambda x: (x.sum(axis=0), (-x).max(axis=0), (x % 2 * 2 - 1).prod(axis=0)), strict=True)
+    single = plait.jit(lambda x: (-x).max(axis=0), strict=True)
+    for rows in (2, 5, 7, 8, 20_001):
+        check(compiled, grid(rows, 37, dtype=dtype), exact=True)
+        check(single, grid(rows, 37, dtype=dtype), exact=True)

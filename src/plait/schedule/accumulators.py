@@ -1,17 +1,24 @@
-"""Keeps in a register the element that every trip of an innermost loop combines into, so that lanes can share it."""
+"""Spares the trips of a reduction from each loading and storing its result."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
+from plait.fusion.costs import cost
 from plait.ir import statement as ir
 from plait.ir.aliasing import Aliases
 from plait.ir.buffer import Buffer
-from plait.ir.expression import Variable
-from plait.schedule.loops import declared_in, has_loop, map_loops, variables_in
+from plait.ir.expression import INT64, ZERO, Expr, Variable, apply, cast, select, walk
+from plait.ir.rewrite import substitute
+from plait.schedule.loops import declared_in, has_loop, map_loops, only_inner_loop, variables_in
+from plait.schedule.streams import narrow_term
+
+_ROWS_AT_ONCE = 4
+_CHEAP = 8  # instructions a term, beyond which the traffic to the result no longer matters
 
 
 def accumulate_in_registers(program: ir.Program) -> ir.Program:
+    """The element that every trip of an innermost loop combines into becomes a register, which lanes can share."""
     aliases = Aliases(program)
     return map_loops(program, lambda loop: _promoted(loop, aliases))
 
@@ -39,3 +46,46 @@ def _promoted(loop: ir.For, aliases: Aliases) -> ir.Body:
             body[body.index(store)] = replace(store, buffers=totals, indices=())
             after.append(replace(store, values=tuple(total.load() for total in totals)))
     return [*before, replace(loop, body=body), *after]
+
+
+def combine_rows_first(program: ir.Program) -> ir.Program:
+    """A reduction down columns combines four rows with each other before it touches the row of results."""
+    aliases = Aliases(program)
+    return map_loops(program, lambda loop: [_in_fours(loop, aliases) or loop])
+
+
+def _in_fours(loop: ir.For, aliases: Aliases) -> ir.For | None:
+    inner = only_inner_loop(loop)
+    if inner is None or not all(each.generated and each.independent and each.lanes == 1 for each in (loop, inner)):
+        return None
+    stores = [each for each in inner.body if isinstance(each, ir.Store) and each.combiner and len(each.buffers) == 1]
+    values = [each.values[0] for each in stores]
+    if len(stores) < len(inner.body) or loop.stop.buffers or inner.across or cost(values) > _CHEAP:
+        return None
+    places = [each.buffers[0].load(*each.indices) for each in stores]
+    if any(loop.variable in each.variables or inner.variable not in each.variables for each in places):
+        return None
+    read = {buffer for value in values for buffer in value.buffers}
+    if not read.isdisjoint(aliases.of_all(each.value for each in places)) or any(each.scattered for each in stores):
+        return None
+    if any(each.op == "branch" for each in walk(values)):
+        return None
+    group = Variable(loop.variable.name, INT64, ZERO)
+    wanted = [loop.start + group * _ROWS_AT_ONCE + number for number in range(_ROWS_AT_ONCE)]
+    rows = [Variable(loop.variable.name, INT64, ZERO) for _ in wanted]
+
+    def combined(store: ir.Store) -> ir.Store:
+        """Rows past the end read the last one again, and count as the identity."""
+        narrow, combiner = narrow_term(store), store.combiner
+        assert combiner is not None
+        term = store.values[0] if narrow is None else narrow
+        terms: list[Expr] = [substitute(term, {loop.variable: row}) for row in rows]
+        [identity], total = combiner.identity([term.dtype]), terms[0]
+        for row, later in zip(wanted[1:], terms[1:]):
+            [total] = combiner.combine([total], [select(row < loop.stop, later, identity)])
+        return replace(store, values=(cast(total, store.values[0].dtype),))
+
+    body: ir.Body = [ir.Let(row, apply("minimum", at, loop.stop - 1)) for row, at in zip(rows, wanted)]
+    body.append(replace(inner, body=[*map(combined, stores)]))
+    count = apply("right_shift", loop.stop - loop.start + _ROWS_AT_ONCE - 1, _ROWS_AT_ONCE.bit_length() - 1)
+    return replace(loop, body=body, variable=group, start=ZERO, stop=count)

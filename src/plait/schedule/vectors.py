@@ -24,15 +24,18 @@ _TRIVIAL_BODY, _SHORT_BODY, _LONG_BODY = 16, 200, 400  # instructions; memory bo
 def choose_vectors(program: ir.Program, vector_bytes: int) -> ir.Program:
     aliases = Aliases(program)
 
-    def visit(body: ir.Body) -> ir.Body:
+    def visit(body: ir.Body, most: int = 4) -> ir.Body:
         result: ir.Body = []
         for each in body:
             if isinstance(each, ir.For) and each.lanes > 1:
                 result.append(each)
             elif isinstance(each, ir.For) and _suits_vectors(each):
-                result += _in_one_sweep(_widened(each, vector_bytes, aliases))
+                result += _in_one_sweep(_widened(each, vector_bytes, aliases, most))
+            elif isinstance(each, ir.If) and ir.THREAD_COUNT in each.condition.variables:
+                # The copy for a few very long rows seldom runs, and memory bounds it, so it gets the least code.
+                result.append(replace(each, then=visit(each.then, 1), otherwise=visit(each.otherwise, most)))
             else:
-                result.append(each.map_blocks(visit))
+                result.append(each.map_blocks(lambda block: visit(block, most)))
         return result
 
     return replace(program, body=visit(program.body))
@@ -89,7 +92,7 @@ def native_lanes(loop: ir.For, vector_bytes: int) -> int:
     return vector_bytes // min(floats or [max([access.dtype.itemsize for access in _accesses(loop)], default=8)])
 
 
-def _widened(loop: ir.For, vector_bytes: int, aliases: Aliases) -> ir.For:
+def _widened(loop: ir.For, vector_bytes: int, aliases: Aliases, most: int) -> ir.For:
     """A short body gets several vectors a trip, which hides the latency of its chain and of its sums."""
     roots, accesses = _expressions(loop), _accesses(loop)
     native, work = native_lanes(loop, vector_bytes), cost(roots) + len(accesses)
@@ -103,11 +106,13 @@ def _widened(loop: ir.For, vector_bytes: int, aliases: Aliases) -> ir.For:
         vectors = 1
     elif work <= _SHORT_BODY and (sums == 1 or work > _TRIVIAL_BODY) and not (loop.across and _walks_lists(loop)):
         vectors = 4
+    if not loop.across and any(isinstance(each, ir.Store) and each.combiner and each.indices for each in loop.body):
+        most = min(most, 2)  # sums in memory form no chain
     if loop.stop.buffers:
         vectors = min(vectors, 2 if work <= _TRIVIAL_BODY else 1)
         # A row that mostly gathers gains from whole vectors, which break the chain of its sum, but not from a mask.
         interleaved = vector_bytes < _NARROWEST_MASKED or (interleaved and work < _WORK_PER_MASKED_GATHER)
-    lanes = min(native * vectors, _MOST_LANES)
+    lanes = min(native * min(vectors, most), _MOST_LANES)
     # A piece of a loop that holds other loops may be cut anywhere.
     extent = loop.stop - loop.start if loop.whole is None or (has_loop(loop.body) and not loop.across) else loop.whole
     if index.exact_quotient(extent, constant(native)) is not None:
