@@ -10,7 +10,7 @@ from plait.ir.aliasing import Aliases
 from plait.ir.buffer import Buffer
 from plait.ir.expression import INT64, ZERO, Expr, Variable, apply, cast, select, walk
 from plait.ir.rewrite import substitute
-from plait.schedule.loops import declared_in, has_loop, map_loops, only_inner_loop, variables_in
+from plait.schedule.loops import declared_in, has_loop, map_loops, variables_in
 from plait.schedule.streams import narrow_term
 
 _ROWS_AT_ONCE = 4
@@ -55,8 +55,12 @@ def combine_rows_first(program: ir.Program) -> ir.Program:
 
 
 def _in_fours(loop: ir.For, aliases: Aliases) -> ir.For | None:
-    inner = only_inner_loop(loop)
-    if inner is None or not all(each.generated and each.independent and each.lanes == 1 for each in (loop, inner)):
+    [inner, *others] = loop.body or [loop]
+    if others or not isinstance(inner, ir.For) or inner is loop or inner.stop.buffers or inner.start.buffers:
+        return None
+    if loop.variable in inner.start.variables | inner.stop.variables or loop.work is not None:
+        return None
+    if not all(each.generated and each.independent and each.lanes == 1 for each in (loop, inner)):
         return None
     stores = [each for each in inner.body if isinstance(each, ir.Store) and each.combiner and len(each.buffers) == 1]
     values = [each.values[0] for each in stores]
