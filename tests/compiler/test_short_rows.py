@@ -69,3 +69,13 @@ def test_columns_are_reduced_four_rows_at_a_time(dtype):
     for rows in (2, 5, 7, 8, 20_001):
         check(compiled, grid(rows, 37, dtype=dtype), exact=True)
         check(single, grid(rows, 37, dtype=dtype), exact=True)
+
+
+def test_rows_that_share_a_vector_go_four_at_a_time():
+    def update(a, x, y):
+        y += a @ x
+        return y.sum()
+
+    compiled = plait.jit(update, strict=True)
+    for rows, columns in [(2, 50), (5, 70), (8, 33), (7, 9), (3001, 100), (6, 20_001)]:
+        check(compiled, grid(rows, columns), grid(columns), grid(rows), exact=True)

@@ -17,7 +17,7 @@ from plait.fusion.updates import combine_updates
 from plait.fusion.versions import version_writes
 from plait.ir.statement import Program
 from plait.runtime import Target
-from plait.schedule.accumulators import accumulate_in_registers, combine_rows_first
+from plait.schedule.accumulators import accumulate_in_registers, take_rows_in_fours
 from plait.schedule.blas import offer_to_blas
 from plait.schedule.blocks import block_contractions
 from plait.schedule.dependence import find_independent_loops
@@ -57,6 +57,6 @@ def stages(program: Program, target: Target) -> Iterator[tuple[str, Program]]:
     # Threads come after scalarization, so that small sums are registers, and before vectors, which go inside chunks.
     program = block_contractions(put_short_products_in_lanes(program, target.vector_bytes), target)
     program = divide_among_threads(accumulate_in_registers(scalarize(program)))
-    program = combine_rows_first(put_short_rows_in_lanes(program, target.vector_bytes))
+    program = take_rows_in_fours(put_short_rows_in_lanes(program, target.vector_bytes))
     program = sum_in_blocks(prefetch_gathered_rows(prefetch_next_rows(choose_vectors(program, target.vector_bytes))))
     yield "scheduled", free_after_last_use(program)

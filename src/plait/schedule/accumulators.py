@@ -8,13 +8,13 @@ from plait.fusion.costs import cost
 from plait.ir import statement as ir
 from plait.ir.aliasing import Aliases
 from plait.ir.buffer import Buffer
-from plait.ir.expression import INT64, ZERO, Expr, Variable, apply, cast, select, walk
-from plait.ir.rewrite import substitute
+from plait.ir.expression import INT64, TRUE, ZERO, Expr, Variable, apply, cast, select, walk
+from plait.ir.rewrite import Copier, substitute
 from plait.schedule.loops import declared_in, has_loop, map_loops, variables_in
 from plait.schedule.streams import narrow_term
 
 _ROWS_AT_ONCE = 4
-_CHEAP = 8  # instructions a term, beyond which the traffic to the result no longer matters
+_CHEAP = 8  # instructions a term, beyond which loads and stores no longer matter
 
 
 def accumulate_in_registers(program: ir.Program) -> ir.Program:
@@ -48,13 +48,31 @@ def _promoted(loop: ir.For, aliases: Aliases) -> ir.Body:
     return [*before, replace(loop, body=body), *after]
 
 
-def combine_rows_first(program: ir.Program) -> ir.Program:
-    """A reduction down columns combines four rows with each other before it touches the row of results."""
+class _FourRows:
+    """Trips in groups of four. Rows past the end repeat the last one, so there is no second loop to compile."""
+
+    def __init__(self, loop: ir.For) -> None:
+        self.loop, self.group = loop, Variable(loop.variable.name, INT64, ZERO)
+        self.wanted = [loop.start + self.group * _ROWS_AT_ONCE + number for number in range(_ROWS_AT_ONCE)]
+        self.rows = [Variable(loop.variable.name, INT64, ZERO) for _ in self.wanted]
+        self.exist = [TRUE, *(row < loop.stop for row in self.wanted[1:])]
+
+    def around(self, body: ir.Body) -> ir.For:
+        loop = self.loop
+        names = [ir.Let(row, apply("minimum", at, loop.stop - 1)) for row, at in zip(self.rows, self.wanted)]
+        count = apply("right_shift", loop.stop - loop.start + _ROWS_AT_ONCE - 1, _ROWS_AT_ONCE.bit_length() - 1)
+        return replace(loop, body=[*names, *body], variable=self.group, start=ZERO, stop=count)
+
+
+def take_rows_in_fours(program: ir.Program) -> ir.Program:
+    """A reduction down columns combines four rows with each other before it touches the row of results, and one along
+    rows serves four of them with each load of a vector that they share.
+    """
     aliases = Aliases(program)
-    return map_loops(program, lambda loop: [_in_fours(loop, aliases) or loop])
+    return map_loops(program, lambda loop: [_down_columns(loop, aliases) or _along_rows(loop) or loop])
 
 
-def _in_fours(loop: ir.For, aliases: Aliases) -> ir.For | None:
+def _down_columns(loop: ir.For, aliases: Aliases) -> ir.For | None:
     [inner, *others] = loop.body or [loop]
     if others or not isinstance(inner, ir.For) or inner is loop or inner.stop.buffers or inner.start.buffers:
         return None
@@ -74,22 +92,46 @@ def _in_fours(loop: ir.For, aliases: Aliases) -> ir.For | None:
         return None
     if any(each.op == "branch" for each in walk(values)):
         return None
-    group = Variable(loop.variable.name, INT64, ZERO)
-    wanted = [loop.start + group * _ROWS_AT_ONCE + number for number in range(_ROWS_AT_ONCE)]
-    rows = [Variable(loop.variable.name, INT64, ZERO) for _ in wanted]
+    four = _FourRows(loop)
 
     def combined(store: ir.Store) -> ir.Store:
-        """Rows past the end read the last one again, and count as the identity."""
         narrow, combiner = narrow_term(store), store.combiner
         assert combiner is not None
         term = store.values[0] if narrow is None else narrow
-        terms: list[Expr] = [substitute(term, {loop.variable: row}) for row in rows]
+        terms: list[Expr] = [substitute(term, {loop.variable: row}) for row in four.rows]
         [identity], total = combiner.identity([term.dtype]), terms[0]
-        for row, later in zip(wanted[1:], terms[1:]):
-            [total] = combiner.combine([total], [select(row < loop.stop, later, identity)])
+        for exists, later in zip(four.exist[1:], terms[1:]):
+            [total] = combiner.combine([total], [select(exists, later, identity)])
         return replace(store, values=(cast(total, store.values[0].dtype),))
 
-    body: ir.Body = [ir.Let(row, apply("minimum", at, loop.stop - 1)) for row, at in zip(rows, wanted)]
-    body.append(replace(inner, body=[*map(combined, stores)]))
-    count = apply("right_shift", loop.stop - loop.start + _ROWS_AT_ONCE - 1, _ROWS_AT_ONCE.bit_length() - 1)
-    return replace(loop, body=body, variable=group, start=ZERO, stop=count)
+    return four.around([replace(inner, body=[*map(combined, stores)])])
+
+
+def _along_rows(loop: ir.For) -> ir.For | None:
+    loops = [each for each in loop.body if not isinstance(each, ir.Declare | ir.Store)]
+    if not (loop.generated and loop.independent and loop.lanes == 1 and loop.work is None) or loop.across:
+        return None
+    match loops:
+        case [ir.For([ir.Store(indices=(), combiner=combiner) as store], generated=True, work=None) as inner] if (
+            combiner
+        ):
+            own, bounds = declared_in(loop.body), (inner.start, inner.stop, loop.stop)
+        case _:
+            return None
+    if any(each.buffers or loop.variable in each.variables for each in bounds) or not own.issuperset(store.buffers):
+        return None
+    streams = [load for load in ir.loads(store) if inner.variable in load.variables and len(load.buffers) == 1]
+    values = [value for each in ir.every_statement(loop.body) if isinstance(each, ir.Store) for value in each.values]
+    if {loop.variable in load.variables for load in streams} != {False, True} or cost(values) > _CHEAP:
+        return None
+    four = _FourRows(loop)
+    copiers = [Copier({loop.variable: row}) for row in four.rows]
+    body: ir.Body = []
+    for statement in loop.body:
+        if statement is inner:
+            body.append(replace(inner, body=[copier.statement(store) for copier in copiers]))
+            continue
+        for copier, exists in zip(copiers, four.exist):
+            copy = copier.statement(statement)
+            body.append(copy if exists is TRUE or own.issuperset(statement.written()) else ir.If(exists, [copy]))
+    return four.around(body)
