@@ -54,6 +54,7 @@ def test_reduceat_and_repeat_over_plain_arrays():
 
     compiled = check(idioms, grid(7, 9), np.array([0, 3, 3, 1, 6]), np.array([2, 0, 1, 0, 3, 1, 1]))
     check(compiled, grid(7, 9), np.array([0, 3, 3, 1, 7]), np.ones(7, int))
+    check(idioms, grid(9, 8, 7).T, np.array([0, 3, 3, 1, 6]), np.ones(7, int))
     check(compiled, grid(7, 9), np.zeros(5, int), -np.ones(7, int))
 
 

@@ -41,7 +41,6 @@ from plait.ir.expression import (
     cast,
     constant,
     node,
-    product,
     select,
     serials,
 )

@@ -17,8 +17,9 @@ from plait.graph.values import Array, Value, supported
 from plait.ir import index
 from plait.ir import statement as ir
 from plait.ir.combiner import ADD, ANY
+from plait.ir.estimate import memory_order
 from plait.ir.expression import FLOAT64, INT64, ONE, UINT64, ZERO, DType, Expr, apply, cast, constant, select
-from plait.library.arguments import as_array, as_axis, as_dtype, as_order, replaced
+from plait.library.arguments import as_array, as_axis, as_dtype, replaced
 from plait.library.broadcasting import stretch
 from plait.library.loops import Carried, put
 from plait.library.reductions import COMBINERS, accumulator_dtype, combiner_for
@@ -138,7 +139,8 @@ def reduce_segments(
         result = supported(ufunc.reduceat(np.ones(1, source.dtype), [0], dtype=asked).dtype)
     working = accumulator_dtype(result, source.size) if name == "add" else result
     start, length = _spans(graph, starts, source.shape[axis])
-    shape, order = replaced(source.shape, axis, starts.size), as_order(graph, "K", source)
+    shape = replaced(source.shape, axis, starts.size)
+    order = memory_order([[pace * (k != axis) for k, pace in enumerate(source.paces())]], source.rank)
 
     def element(*at: Expr) -> Expr:
         return cast(cast(source.at(*replaced(at[:-1], axis, start(at[axis]) + at[-1])), result), working)

@@ -18,9 +18,25 @@ from plait.ir import index
 from plait.ir import statement as ir
 from plait.ir.buffer import Buffer
 from plait.ir.chunks import WORK_PER_CHUNK, balanced_cut
-from plait.ir.expression import INT64, ONE, ZERO, DType, Expr, Variable, apply, cast, constant, node, select, serials
+from plait.ir.expression import (
+    INT64,
+    ONE,
+    TRUE,
+    ZERO,
+    DType,
+    Expr,
+    Variable,
+    apply,
+    cast,
+    constant,
+    node,
+    product,
+    select,
+    serials,
+)
+from plait.ir.rewrite import substitute
 from plait.library.loops import Carried, put
-from plait.library.segments import Segments
+from plait.library.segments import Segments, running_totals
 from plait.runtime.layout import MAXIMUM_THREADS
 from plait.sparse.entries import Entries
 from plait.sparse.storage import one_segment
@@ -168,8 +184,27 @@ def _move(
     graph.emit(ir.Store((target,), (start + step,), (item,), None, (step,), (count,)))
 
 
+def _all_entries(graph: Graph, entries: Entries, items: Sequence[Expr], width: DType, *, numbered: bool) -> Rows:
+    """Where none is left out and the length of each row is known, each has its place from the start."""
+    (row, *inner), (rows, *extents) = entries.axes, entries.extents
+    starts = running_totals(graph, rows, lambda i: substitute(product(extents), {row: i}))
+    count, place = graph.let(starts.at(rows), extent=True), starts.at(row) + index.linearize(inner, extents)
+    if width != INT64:
+        graph.guess("narrow", lambda: count < 2**31 - 1)
+    columns = tuple(graph.empty([count], item.dtype) for item in items)
+    for column, item in zip(columns, items):
+        graph.emit(ir.Store((column.buffer,), (place,), (item,), None, entries.axes, entries.extents))
+    if not numbered:
+        return Rows(one_segment(graph, count, width), columns, numbered)
+    pointers = graph.define(starts.shape, lambda i: cast(starts.at(i), width))
+    return Rows(Segments(pointers, rows, count, graph.slot()), columns, numbered)
+
+
 def append_entries(graph: Graph, entries: Entries, width: DType, *, numbered: bool) -> Rows:
     """The kept entries, in the order of their axes. If `numbered`, the first index must be the first axis."""
+    items = [*(cast(at, width) for at in entries.indices[numbered:]), entries.value]
+    if entries.kept is TRUE and all(each.variables.isdisjoint(entries.axes[1:]) for each in entries.extents):
+        return _all_entries(graph, entries, items, width, numbered=numbered)
     chunks = Chunks(graph, entries.extents[0], entries.before)
 
     def fill(chunk: Expr, appender: Appender) -> None:
@@ -178,7 +213,7 @@ def append_entries(graph: Graph, entries: Entries, width: DType, *, numbered: bo
                 appender.append([*entry.indices[numbered:], entry.value], entry.kept)
             appender.end_row(row)
 
-    dtypes = [*[width] * (len(entries.indices) - numbered), entries.value.dtype]
+    dtypes = [item.dtype for item in items]
     return append_rows(
         chunks, dtypes, lambda first, stop: entries.before(stop) - entries.before(first), fill, numbered=numbered
     )

@@ -11,13 +11,13 @@ from plait.graph.values import Array
 from plait.ir import index
 from plait.ir.buffer import Shape
 from plait.ir.combiner import ANY
-from plait.ir.expression import BOOL, INT64, DType, Expr, all_of, branch, cast, select
+from plait.ir.expression import BOOL, INT64, DType, Expr, all_of, branch, cast, constant, select
 from plait.library.segments import Segments
-from plait.sparse.assembly import converted, listed
+from plait.sparse.assembly import add, converted, listed
 from plait.sparse.entries import Entries
 from plait.sparse.lazy import Lazy
 from plait.sparse.matrix import Matrix, nominal_format
-from plait.sparse.notation import Access, Index, Node
+from plait.sparse.notation import Access, Apply, Index, Node, Reduce
 from plait.sparse.storage import COMPRESSED, Format, Level, Pattern, Storage, index_dtype, malformed
 
 ROWS = nominal_format("csr", 2)
@@ -108,10 +108,20 @@ def can_fuse(matrix: Matrix, axes: Sequence[int]) -> bool:
 
 
 def as_node(graph: Graph, matrix: Matrix, axes: Sequence[int], indices: Sequence[Index], *, merged: bool) -> Node:
-    """An operand, with its indices in the order of these axes. One that is `merged` with others must be canonical."""
+    """An operand, with its indices in the order of these axes. Only a canonical one can be `merged` as it is."""
     if matrix.formula is not None and can_fuse(matrix, axes):
         return matrix.formula.node(*indices)
-    return Access(in_format(graph, matrix, working_format(axes), ordered=merged, unique=merged), tuple(indices))
+    if len(axes) != 2:
+        return Access(in_format(graph, matrix, working_format(axes), ordered=merged, unique=merged), tuple(indices))
+    access = Access(in_format(graph, matrix, working_format(axes)), tuple(indices))
+    return located(access) if merged and not access.storage.pattern.is_canonical(graph) else access
+
+
+def located(node: Node) -> Node:
+    """With each stored operand added into a workspace, where it needs no order and can be looked up."""
+    if isinstance(node, Access):
+        return Reduce(node, (), add, constant(0, node.dtype), drops=True)
+    return replace(node, arguments=tuple(map(located, node.arguments))) if isinstance(node, Apply) else node
 
 
 def checked_block(graph: Graph, shape: Shape, block: Shape) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,16 +14,16 @@ from plait.graph.errors import Refusal
 from plait.graph.values import Array, Value, supported
 from plait.ir import index
 from plait.ir.combiner import Combiner
-from plait.ir.expression import BOOL, FLOAT64, INT64, ONE, ZERO, DType, Expr, apply, cast, constant, select
+from plait.ir.expression import BOOL, FLOAT64, INT64, ONE, ZERO, DType, Expr, apply, cast, select
 from plait.library.arguments import concatenate, require_shape
 from plait.library.broadcasting import stretch
 from plait.library.protocols import operate, truth
 from plait.library.ufuncs import call_ufunc
-from plait.sparse.assembly import add
 from plait.sparse.conversions import (
     as_format,
     as_node,
     in_format,
+    located,
     result,
     with_data,
     without_zeros,
@@ -125,13 +124,6 @@ def _can_be_skipped(graph: Graph, node: Node) -> bool:
     return graph.guess("finite", lambda: largest < min(float(np.finfo(dtype).max) for dtype in floats))
 
 
-def _located(node: Node) -> Node:
-    """With each stored operand scattered into a workspace: under a mask, looking there takes half a merge's time."""
-    if isinstance(node, Access):
-        return Reduce(node, (), add, constant(0, node.dtype), drops=True)
-    return replace(node, arguments=tuple(map(_located, node.arguments))) if isinstance(node, Apply) else node
-
-
 def between_sparse(graph: Graph, name: str, first: Matrix, second: Matrix) -> Matrix:
     """The union of the patterns, less the zeros of the result."""
     if name not in _OPERATIONS:
@@ -160,7 +152,7 @@ def between_sparse(graph: Graph, name: str, first: Matrix, second: Matrix) -> Ma
         mask = int(not isinstance(operands[0], Access) or isinstance(operands[1], Access))
         if name != "multiply" or len(axes) != 2 or not _can_be_skipped(graph, operands[1 - mask]):
             return Apply(tuple(operands), entry, _UNION, dtype, moderate=True)
-        operands[1 - mask] = _located(operands[1 - mask])
+        operands[1 - mask] = located(operands[1 - mask])  # looking up takes half the time of a merge
         return Apply(tuple(operands), entry, ((mask,),), dtype, moderate=True)
 
     def on_one_pattern(graph: Graph) -> Storage:

@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import replace
 
 from plait.graph.builder import Graph
 from plait.graph.errors import Refusal
 from plait.graph.values import Array, Range, Value, as_scalar
 from plait.ir import index
 from plait.ir.combiner import ADD
-from plait.ir.expression import BOOL, ONE, Expr, apply, select
-from plait.library.arguments import as_array, as_integer
+from plait.ir.expression import BOOL, INT64, ONE, Expr, apply, select
+from plait.library.arguments import as_array, as_integer, replaced
 from plait.library.broadcasting import common_shape, stretch
 from plait.library.indexing import checked_positions, slice_range, wrap
 from plait.library.masks import nonzero
 from plait.library.tables import function_named, method
 from plait.library.views import regroup
-from plait.sparse.assembly import converted, listed
-from plait.sparse.conversions import ROWS, as_format, in_format, result, working_format
+from plait.sparse.assembly import listed
+from plait.sparse.conversions import ROWS, as_format, in_format, result
 from plait.sparse.dense_matrices import DenseMatrix
 from plait.sparse.entries import Entries, solve
 from plait.sparse.matrix import Matrix, nominal_format
+from plait.sparse.sorting import bucketed
 from plait.sparse.storage import Storage
 
 Key = Range | Array | Expr | None  # None takes the whole axis
@@ -49,14 +51,20 @@ def _count(key: Key, extent: Expr) -> Expr:
     )
 
 
+def _in_each_pick(graph: Graph, entries: Entries, axis: int, picks: Array) -> Entries:
+    """Each entry once for every place at which `picks` has its index along the axis."""
+    listing = Entries.of_dense(graph, picks, [0])
+    by_index = listing.placed([entries.shape[axis]], [listing.value]).with_value(listing.axes[0])
+    places = bucketed(graph, by_index, INT64, numbered=True)
+    spread, number = entries.spread(graph, places.segments.length(entries.indices[axis]))
+    place = places.columns[0].at(places.segments.start(entries.indices[axis]) + number)
+    moved = spread.placed(replaced(entries.shape, axis, picks.size), replaced(entries.indices, axis, place))
+    return replace(moved, before=entries.before)
+
+
 def _picked(graph: Graph, storage: Storage, keys: list[Key]) -> Storage:
-    """`keys` are by axis. Only rows can be picked by an array, so columns are picked from the transpose."""
+    """`keys` are by axis."""
     major, minor = storage.format.axes
-    if isinstance(keys[minor], Array):
-        rows = _picked(graph, storage, [None if axis == minor else key for axis, key in enumerate(keys)])
-        turned = converted(graph, rows, working_format((minor, major)), ordered=False, unique=False)
-        columns = _picked(graph, turned, [key if axis == minor else None for axis, key in enumerate(keys)])
-        return converted(graph, columns, storage.format, ordered=False, unique=False)
     if keys == [None, None]:
         return storage
     entries, outer, inner = Entries.of(graph, storage), keys[major], keys[minor]
@@ -73,8 +81,10 @@ def _picked(graph: Graph, storage: Storage, keys: list[Key]) -> Storage:
         shape, indices = list(entries.shape), list(entries.indices)
         shape[minor], indices[minor] = span.count, column
         entries = entries.where(inside).placed(shape, indices)
+    elif inner is not None:
+        entries = _in_each_pick(graph, entries, minor, inner)
     picked = listed(graph, entries, storage.format, storage.pattern)
-    if isinstance(inner, Range) and not graph.facts.known(index.less(0, inner.step)):
+    if isinstance(inner, Array) or (isinstance(inner, Range) and not graph.facts.known(index.less(0, inner.step))):
         picked.pattern.ordered = False
     return picked
 

@@ -109,9 +109,9 @@ class Iteration:
             if isinstance(node, Access):
                 node.storage.pattern.check(graph)
             if isinstance(node, Reduce):
-                inside = [
-                    each for each in order[min(map(self.order.index, node.over), default=-1) :] if each in node.free
-                ]
+                free = [each for each in order if each in node.free]
+                first = min(map(self.order.index, node.over or free[-1:]))
+                inside = [each for each in free if self.order.index(each) >= first]
                 if inside:
                     [along] = inside
                     self.workspaces[node] = Workspace(graph, node, along)
@@ -299,8 +299,10 @@ class Iteration:
             visit(cast(lowest, INT64) if universal is None else universal, places)
 
         def goes_on() -> Expr:
-            alive: dict[Hashable, Expr] = {cursor: cell.get() < stops[cursor] for cursor, cell in cells.items()}
-            return _any([all_of(alive[each] for each in alive if each in point) for point in lattice])
+            """In sign bits, as LLVM would make a branch of each comparison."""
+            left: dict[Hashable, Expr] = {cursor: cell.get() - stops[cursor] for cursor, cell in cells.items()}
+            points = (functools.reduce(operator.and_, (left[k] for k in left if k in point)) for point in lattice)
+            return functools.reduce(operator.or_, points) < 0
 
         if lattice == UNIVERSAL:
             with graph.loop(loop.index.extent, generated=True) as coordinate:

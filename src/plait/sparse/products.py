@@ -9,7 +9,8 @@ from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal
 from plait.graph.values import Array, Value
 from plait.ir import index
-from plait.ir.expression import BOOL, ONE, DType, Expr, apply, cast, constant, select
+from plait.ir.expression import BOOL, ONE, DType, Expr, apply, branch, cast, constant, select
+from plait.ir.rewrite import Substitution
 from plait.library.arguments import require_shape
 from plait.library.views import permute
 from plait.sparse.assembly import add
@@ -32,6 +33,7 @@ from plait.sparse.notation import Access, Dense, Index, Node, Reduce, intersecti
 from plait.sparse.storage import Storage
 
 _MISMATCH = "matmul: dimension mismatch"
+_STENCIL = 27  # diagonals
 
 
 def _multiply(dtype: DType, *factors: Expr) -> Expr:
@@ -63,7 +65,34 @@ def _along(graph: Graph, matrix: Matrix, axis: int, dense: Array) -> Array:
     kept = [k for k in range(matrix.rank) if k != axis]
     value = _multiply(dtype, entries.value, dense.at(entries.indices[axis], *columns))
     shape, place = [*(matrix.shape[k] for k in kept), *dense.shape[1:]], [*(entries.indices[k] for k in kept), *columns]
-    return entries.with_value(value).placed(shape, place).combined(graph)
+    entries = entries.with_value(value).placed(shape, place)
+    if (
+        matrix.format == "dia"
+        and 0 < (graph.facts.example(entries.extents[1]) or 0) <= _STENCIL
+        and not graph.facts.general
+    ):
+        return _as_stencil(graph, matrix, entries)
+    return entries.combined(graph)
+
+
+def _as_stencil(graph: Graph, matrix: Matrix, entries: Entries) -> Array:
+    """A few diagonals are added one after another, in one elementwise pass whose vectors need masks only at its ends."""
+    [offsets], (row, diagonal, *columns) = matrix.arrays.get(graph), entries.axes
+    numbers = [constant(number) for number in range(graph.facts.pin(entries.extents[1]) or 0)]
+    named = {offsets.locate([number]): graph.let(offsets.at(number)) for number in numbers}
+
+    def element(i: Expr, *at: Expr) -> Expr:
+        places = {row: i, **dict(zip(columns, at))}
+        changes = (
+            Substitution({**places, diagonal: k}, {offsets.buffer: lambda *place: named[place]}) for k in numbers
+        )
+        return functools.reduce(
+            add,
+            (change(branch(entries.kept, entries.value, 0)) for change in changes),
+            constant(0, entries.value.dtype),
+        )
+
+    return graph.define(entries.shape, element)
 
 
 def with_dense(graph: Graph, matrix: Matrix, dense: Array, *, dense_first: bool) -> Value:
