@@ -132,6 +132,10 @@ def test_a_bad_index_raises_and_nothing_after_it_is_written(on_gpu):
     on_gpu(function, (grid(50), at, np.zeros(301)), (grid(50), np.where(at == 7, 50, at), np.zeros(301)))
 
 
+def test_a_bad_size_raises_before_it_is_allocated(on_gpu):
+    on_gpu(lambda x, counts: np.repeat(x, counts), (grid(6), np.arange(6)), (grid(6), np.arange(6) - 9))
+
+
 def test_a_thread_that_fails_leaves_with_its_team(on_gpu):
     def function(x, at):
         out = np.zeros(len(at))

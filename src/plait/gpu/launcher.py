@@ -54,9 +54,13 @@ class Call:
     def reserve(self, address: int, count: int) -> DeviceArray:
         words = _words(address, count)
         size = math.prod(words)
-        if not 0 <= size < 2**63:
-            raise MemoryError(f"an array of shape {tuple(words[1:])} does not fit the GPU's memory")
-        block = Block(self.device, self.stream, size)
+        try:
+            if not 0 <= size < 2**63:
+                raise MemoryError(f"an array of shape {tuple(words[1:])} does not fit the GPU's memory")
+            block = Block(self.device, self.stream, size)
+        except MemoryError:
+            self.fetch()  # a kernel may have found the size to be wrong
+            raise
         words[0] = block.address
         return block.array()
 

@@ -132,8 +132,10 @@ class _Placer:
 
     def _flush_before(self, statement: ir.Statement) -> None:
         """Scalar statements wait as long as they can, so that they share launches."""
-        if not self.waiting or isinstance(statement, ir.Let | ir.Declare):
+        if not self.waiting or isinstance(statement, ir.Let):
             return
+        if isinstance(statement, ir.Declare) and not (statement.buffer.shape and may_fail(self.waiting)):
+            return  # otherwise the check may be on its size
         if isinstance(statement, ir.Store | ir.Check | Launch) and not may_fail(self.waiting):
             made = set().union(*map(_made, self.waiting))
             written = self.analysis.aliases.of_all(ir.buffers_written([statement]))
