@@ -9,6 +9,9 @@ from library_tables import agrees, refuses, rows, signed
 from oracle import check
 
 import plait
+from plait import runtime
+from plait.codegen.plan import generate_module
+from plait.driver.pipeline import stages
 
 rng = np.random.default_rng(0)
 
@@ -159,3 +162,14 @@ def test_loops_carry_swap_and_print_complex_values():
         texts.append(text.getvalue())
     assert texts[0] == texts[1]
     check(relax, GIVEN["z"], 0.5j, exact=True)
+
+
+@pytest.mark.parametrize("cpu", ["neoverse-n1", "x86-64", "skylake-avx512"])
+def test_compiles_for_other_cpus(cpu):
+    triple = "aarch64-unknown-linux-gnu" if cpu == "neoverse-n1" else "x86_64-unknown-linux-gnu"
+    target = runtime.Target(triple, cpu, "", 64 if "avx512" in cpu else 16, cpu != "x86-64", "avx512" in cpu)
+    [region] = plait.explain(
+        lambda z, h: (np.tan(z) * np.exp(z), h * abs(z).astype("f2")), GIVEN["z"], GIVEN["h"]
+    ).regions
+    *_, (_, program) = stages(region.programs["graph"], target)
+    assert "plait_ufunc.numpy.tan" in runtime.assembly(generate_module(program, target), target)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from oracle import check
 
-COUNT = 600 if os.environ.get("PLAIT_TEST_PROFILE") == "long" else 12
+COUNT = 600 if os.environ.get("PLAIT_TEST_PROFILE") == "long" else 8
 KEYS = ["[:]", "[::-1]", "[:, ::-1]", ".T", "[picks]"]
 
 

@@ -131,7 +131,7 @@ def test_scipys_loops_run_on_every_thread_with_scipys_bits():
 
 
 def test_an_error_that_scipy_is_told_to_raise_arrives():
-    compiled = plait.jit(lambda x: scipy.special.gamma(x) + 1, strict=True)
+    compiled = plait.jit(lambda x: scipy.special.gammaln(x) + 1, strict=True)
     with scipy.special.errstate(singular="raise"), pytest.raises(scipy.special.SpecialFunctionError):
         compiled(np.zeros(8))
     assert np.isinf(compiled(np.zeros(8))).all()
