@@ -102,7 +102,7 @@ def test_only_a_large_symmetric_product_goes_to_blas():
     def gram(x):
         return x.T @ x
 
-    compiled = check(check(gram, small(20, 9), exact=True), small(500, 70), exact=True)
+    compiled = check(check(gram, small(20, 9), exact=True), small(500, 100), exact=True)
     assert sum(compiled.cache_info()) == 1
     assert "blas" in plait.explain(gram, small(500, 70)).ir("scheduled")
     assert "blas" not in plait.explain(lambda a, b: a.T @ b, small(500, 70), small(500, 70)).ir("scheduled")

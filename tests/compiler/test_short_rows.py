@@ -79,3 +79,12 @@ def test_rows_that_share_a_vector_go_four_at_a_time():
     compiled = plait.jit(update, strict=True)
     for rows, columns in [(2, 50), (5, 70), (8, 33), (7, 9), (3001, 100), (6, 20_001)]:
         check(compiled, grid(rows, columns), grid(columns), grid(rows), exact=True)
+
+
+@pytest.mark.parametrize(("dtype", "width"), [("f4", 3), ("f8", 2), ("i8", 4)])
+def test_scatters_of_short_rows_meet_within_a_vector(dtype, width):
+    def spread(out, places, values):
+        for corner in range(2):
+            np.add.at(out, places[:, corner], values * values - corner)
+
+    check(spread, grid(7, width, dtype=dtype), grid(300, 2, dtype=int) % 7, grid(300, width, dtype=dtype), exact=True)

@@ -350,12 +350,38 @@ class Memory:
             for pointer, dtype, value in zip(pointers, dtypes, combine(lane, old)):
                 self._write(pointer, *self.as_stored(value, dtype, is_vector=False), 1)
 
+    def add_runs(self, buffer: Buffer, offsets: Operand, runs: list[tuple[int, list[Operand]]]) -> None:
+        """In each lane in turn, adds runs of values to neighbouring elements. A run is given with its first shift."""
+        lanes, writer, dtype = self.lanes, self.writer, buffer.dtype
+        element, opcode = llvm_type(dtype), "fadd" if dtype.kind == "f" else "add"
+        for lane in range(lanes.count):
+            origin = self.moved(self.pointer(buffer), lanes.extract(offsets, "i64", lane))
+            for shift, values in runs:
+                pointer, length = self.moved(origin, shift), len(values)
+                if length == 1:
+                    update = lanes.extract(values[0], element, lane)
+                else:
+                    whole, padded = self._joined(values, element)
+                    update = lanes.shuffle(whole, element, padded, range(lane, length * lanes.count, lanes.count))
+                total = writer.here(
+                    f"{opcode} {llvm_type(dtype, length)} {self._read(pointer, dtype, length).text}, {update.text}"
+                )
+                self._write(pointer, Operand(total), dtype, length)
+
+    def _joined(self, parts: list[Operand], element: str) -> tuple[Operand, int]:
+        """One vector of all the parts, padded to a power of two, and its length."""
+        padded = 1 << (len(parts) - 1).bit_length()
+        whole = self.lanes.concatenate(
+            parts + [Operand("poison", True)] * (padded - len(parts)), element, self.lanes.count
+        )
+        return whole, padded * self.lanes.count
+
     def store_interleaved(self, address: Address, values: list[Operand]) -> None:
         """Stores one whole period of elements for each lane."""
         lanes, count = self.lanes, self.lanes.count
         converted = [self.as_stored(value, address.buffer.dtype, is_vector=True) for value in values]
         parts, dtype = [value for value, _ in converted], converted[0][1]
-        element, padded = llvm_type(dtype), 1 << (len(parts) - 1).bit_length()
-        whole = lanes.concatenate(parts + [Operand("poison", True)] * (padded - len(parts)), element, count)
+        element = llvm_type(dtype)
+        whole, length = self._joined(parts, element)
         picks = [part * count + lane for lane in range(count) for part in range(len(values))]
-        self._write(self._start(address), lanes.shuffle(whole, element, padded * count, picks), dtype, len(picks))
+        self._write(self._start(address), lanes.shuffle(whole, element, length, picks), dtype, len(picks))

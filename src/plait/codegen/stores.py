@@ -13,9 +13,10 @@ from plait.codegen.writer import Operand
 from plait.ir import statement as ir
 from plait.ir.aliasing import Aliases
 from plait.ir.buffer import Buffer
-from plait.ir.combiner import Combiner
+from plait.ir.combiner import ADD, Combiner
 from plait.ir.expression import DType, Expr, apply, select
 
+_LONGEST_RUN = 4
 _LEAST = Combiner("minimum")
 
 
@@ -32,6 +33,7 @@ class Stores:
         self.expressions, self.aliases = expressions, aliases
         self.lanes, self.memory = expressions.lanes, expressions.memory
         self.counting: set[Expr] = set()  # the variables of loops that count up one at a time
+        self._additions: dict[tuple[Buffer, Operand], list[tuple[int, Operand]]] = {}
         self._sums: dict[tuple[Buffer, ...], _Sum] = {}
         self._waiting: dict[tuple[Buffer, Expr], dict[int, tuple[Address, Operand]]] = {}
 
@@ -52,6 +54,12 @@ class Stores:
         if store.combiner is None:
             self._store(addresses[0], expressions.evaluate(store.values[0]))
             return
+        if self._adds_to_gathered(store, addresses[0]):
+            runs = self._additions.setdefault((addresses[0].buffer, expressions.evaluate(addresses[0].base)), [])
+            runs.append(
+                (addresses[0].shift, self.lanes.widen(expressions.evaluate(store.values[0]), store.values[0].dtype))
+            )
+            return
         if self.lanes.count == 1 or addresses[0].period:
             updated = expressions.combine(store.combiner, [memory.load_from(each) for each in addresses], store.values)
             for address, value in zip(addresses, updated):
@@ -59,6 +67,23 @@ class Stores:
         else:
             self._scatter(store.combiner, addresses, store.values)
         memory.forget(self.aliases.of_all(store.buffers))
+
+    def _adds_to_gathered(self, store: ir.Store, address: Address) -> bool:
+        """Such a store waits for those to the neighbouring elements, as the components of a force do."""
+        is_number = address.buffer.dtype.itemsize >= 4 and address.buffer not in self.lanes.varying
+        return store.combiner == ADD and address.step is None and self.lanes.mask is None and is_number
+
+    def _make_additions(self) -> None:
+        additions, self._additions = self._additions, {}
+        for (buffer, offsets), items in additions.items():
+            size, runs = buffer.dtype.itemsize, list[tuple[int, list[Operand]]]()
+            for shift, value in sorted(items, key=lambda item: item[0]):
+                if runs and shift == runs[-1][0] + len(runs[-1][1]) * size and len(runs[-1][1]) < _LONGEST_RUN:
+                    runs[-1][1].append(value)
+                else:
+                    runs.append((shift, [value]))
+            self.memory.add_runs(buffer, offsets, runs)
+            self.memory.forget(self.aliases.of(buffer))
 
     def _set_registers(self, buffers: tuple[Buffer, ...], values: list[Operand]) -> None:
         stored = [self.memory.store_register(buffer, value) for buffer, value in zip(buffers, values)]
@@ -94,6 +119,13 @@ class Stores:
 
     def flush_before(self, statement: ir.Statement) -> None:
         """Makes the waiting stores, unless the statement is sure not to meet them."""
+        if self._additions:
+            targets = self.aliases.of_all(buffer for buffer, _ in self._additions)
+            is_addition = isinstance(statement, ir.Store) and statement.combiner == ADD
+            written = () if is_addition else statement.written()
+            is_straight = isinstance(statement, ir.Store | ir.Let | ir.Declare)
+            if not (is_straight and targets.isdisjoint({*ir.buffers_read(statement), *written})):
+                self._make_additions()
         if not any(self._waiting.values()):
             return
         if not isinstance(statement, ir.Store | ir.Let | ir.Declare):
@@ -109,6 +141,7 @@ class Stores:
                         return
 
     def flush(self) -> None:
+        self._make_additions()
         waiting, self._waiting = self._waiting, {}
         for group in waiting.values():
             for address, value in group.values():

@@ -11,6 +11,7 @@ from plait.ir.rewrite import substitute
 from plait.schedule.domains import map_stores
 
 _LARGE_TERMS = 1 << 20
+_SHARED_ORDER = 96  # below it, OpenBLAS keeps to one thread
 
 
 def offer_to_blas(program: ir.Program) -> ir.Program:
@@ -23,7 +24,7 @@ def _with_choice(store: ir.Store) -> ir.If | None:
     left, right, _ = windows
     if right != left._replace(shape=left.shape[::-1], strides=left.strides[::-1]):
         return None
-    large = product(store.extents) > _LARGE_TERMS
+    large = (product(store.extents) > _LARGE_TERMS) & ((left.shape[0] >= _SHARED_ORDER) | (ir.THREAD_COUNT < 2))
     return ir.If(large, [ir.MatrixProduct(windows, lines=store.lines)], [store], lines=store.lines)
 
 
