@@ -18,7 +18,7 @@ from plait.ir.combiner import Combiner
 from plait.ir.expression import FALSE, INT64, ONE, ZERO, Expr, Variable, apply, branch, constant, node
 from plait.ir.rewrite import Copier, Renaming, substitute
 from plait.ir.statement import THREAD_COUNT
-from plait.schedule.loops import declared_in, has_loop, only_inner_loop, own_indices, variables_in
+from plait.schedule.loops import declared_in, has_loop, in_strips, only_inner_loop, own_indices, variables_in
 
 _CHUNKS_PER_THREAD = 16  # so that a thread that is late or has the long rows holds nobody up
 _MOST_CHUNKS = 512
@@ -46,7 +46,10 @@ def _visit(body: ir.Body) -> ir.Body:
         divided = _divide(statement) if isinstance(statement, ir.For) and statement.independent else None
         if divided and isinstance(statement, ir.For) and (few := _has_few_long_rows(statement)) is not FALSE:
             [copy] = Copier({}).body([statement])
-            divided = [ir.If(few, [copy.map_blocks(_visit)], divided)]
+            strips = in_strips(copy) if isinstance(copy, ir.For) else None
+            if strips and any(buffers[0].shape for buffers in _shared_targets(statement) or ()):
+                few = strips[0]  # whatever the number of rows, as each private copy would be as long as one
+            divided = [ir.If(few, _visit([strips[1]]) if strips else [copy.map_blocks(_visit)], divided)]
         result += divided or [statement.map_blocks(_visit)]
     return result
 

@@ -27,6 +27,7 @@ from plait.sparse.conversions import (
     working_format,
 )
 from plait.sparse.elementwise import common_dtype, from_formula, loop_order, result_format, storage_order
+from plait.sparse.entries import Entries
 from plait.sparse.kernels import to_dense
 from plait.sparse.matrix import Matrix
 from plait.sparse.notation import Access, Dense, Index, Node, Reduce, intersection
