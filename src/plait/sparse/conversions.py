@@ -71,7 +71,14 @@ def without_zeros(graph: Graph, storage: Storage, *, expected: bool = False) -> 
 
 
 def in_format(graph: Graph, matrix: Matrix, layout: Format, *, ordered: bool = False, unique: bool = False) -> Storage:
-    """As in SciPy, COO has its duplicates added up, and DIA loses its zeros."""
+    """As in SciPy, COO has its duplicates added up, and DIA loses its zeros. One kernel converts an operand once."""
+    key = graph.slot(), matrix.data, matrix.layout, layout, ordered, unique
+    if key not in graph.notes:
+        graph.notes[key] = _in_format(graph, matrix, layout, ordered, unique)
+    return graph.notes[key]  # type: ignore[no-any-return]
+
+
+def _in_format(graph: Graph, matrix: Matrix, layout: Format, ordered: bool, unique: bool) -> Storage:
     if (diagonal := main_diagonal(graph, matrix)) is not None:
         storage = without_zeros(graph, diagonal_storage(graph, diagonal, layout.axes[:2]))
     elif matrix.format == "dia":
