@@ -26,7 +26,7 @@ from workloads.registry import REGISTRY  # noqa: E402
 
 IS_LONG = os.environ.get("PLAIT_TEST_PROFILE") == "long"
 SAMPLE = ("cross_entropy", "haversine", "vertex_normals")
-OTHERS = ("attention", "kmeans_assign", "pixel_shuffle", "neo_hookean", "conjugate_gradients", "pagerank", "galerkin")
+USUAL = [name for name, work in REGISTRY.items() if work.family in ("dense", "small", "sparse", "solver")]
 needs_ptxas = pytest.mark.skipif(shutil.which("ptxas") is None, reason="ptxas is not installed")
 
 
@@ -34,7 +34,7 @@ def ptx_of(function, *args):
     return plait.explain(plait.jit(function, device="cuda"), *args).ir("ptx")
 
 
-@pytest.mark.parametrize("name", REGISTRY if IS_LONG else (*SAMPLE, *OTHERS))
+@pytest.mark.parametrize("name", REGISTRY if IS_LONG else USUAL)
 def test_a_workload_matches_numpy(name, device):
     work = REGISTRY[name]
     args = work.inputs("small", 0)
