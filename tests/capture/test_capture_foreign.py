@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from oracle import assert_same, check, grid
 
 import plait
@@ -85,6 +86,15 @@ def test_pandas_objects_give_the_uncompiled_answer():
     compiled, frame = plait.jit(mixed), pandas.DataFrame(grid(3, 3), index=[5, 3, 1], columns=list("abc"))
     for value, x in ((frame, grid(3, 3)), (frame["a"], grid(3))):
         assert repr(compiled(value, x)) == repr(mixed(value, x))
+
+
+def test_a_sparse_matrix_whose_dtype_depends_on_the_path():
+    def chosen(matrix, x):
+        if x[0, 0] > 0:
+            matrix = sp.csr_array(x.astype(int) % 2)
+        return matrix @ x[0]
+
+    check(chosen, sp.csr_array(grid(6, 7) % 3), grid(6, 7))
 
 
 def spectral_steps(x, steps):

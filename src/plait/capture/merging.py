@@ -86,6 +86,8 @@ class Place:
 def _is_same(first: Value, second: Value) -> bool:
     if isinstance(first, Scalar) and isinstance(second, Scalar):
         return first.expression is second.expression and first.python == second.python
+    if isinstance(first, tuple) and isinstance(second, tuple):
+        return _signature(first) == _signature(second) and all(map(_is_same, first, second))
     return first is second or (is_static(first) and is_static(second) and repr(first) == repr(second))
 
 
