@@ -7,14 +7,19 @@ from hypothesis import given, note, settings
 from hypothesis import strategies as st
 from random_programs import KINDS
 
+COSTS = {"sparse": 5, "sparse threads": 10, "objects": 2, "dtypes": 2}  # of a program, against the other kinds
+
 
 @pytest.mark.parametrize("kind", KINDS)
-@settings(max_examples=settings().max_examples // 6)
-@given(random=st.randoms(use_true_random=True))
-def test_a_program_does_what_numpy_does(kind, random):
-    case = KINDS[kind](random)
-    note(repr(case))
-    case.check()
+def test_a_program_does_what_numpy_does(kind):
+    @settings(max_examples=settings().max_examples // 6 // COSTS.get(kind, 1))
+    @given(st.randoms(use_true_random=True))
+    def agrees(random):
+        case = KINDS[kind](random)
+        note(repr(case))
+        case.check()
+
+    agrees()
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
