@@ -17,7 +17,7 @@ import numpy as np
 import plait
 
 SETTLE_SECONDS = 0.12  # OpenBLAS's threads spin for 100 ms after a call
-MOST_TERMS = 2e10  # of a matrix product
+MOST_TERMS = 4e10  # of a matrix product
 
 
 def vector(rng, size):

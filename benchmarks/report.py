@@ -119,7 +119,9 @@ def losses(run):
         for row in run.get("race", [])
         if (speedup(row, ARRAY_PEERS) or 0) < 1
     ]
-    return table(["Program", "Size", "Best array peer"], rows) if rows else "No array peer is faster in this run."
+    if not rows:
+        return "No array peer ran any of the programs faster."
+    return "An array peer ran these faster:\n\n" + table(["Program", "Size", "Best array peer"], rows)
 
 
 def operations(run):
@@ -158,7 +160,9 @@ def draw(run):
         panel.set_yticks(range(len(rows)), [row["name"] for row in rows], fontsize=9)
         for (label, peers), marker, colour in zip(BASES.items(), "|oD", ("#666666", "#0072b2", "#d55e00")):
             points = [(found, place) for place, row in enumerate(rows) if (found := speedup(row, peers))]
-            panel.scatter([x for x, _ in points], [y for _, y in points], 26, colour, marker, label=label, zorder=3)
+            panel.scatter(
+                [x for x, _ in points], [y for _, y in points], s=26, c=colour, marker=marker, label=label, zorder=3
+            )
         panel.axvline(1, color="black", linewidth=1)
         panel.set(xscale="log", ylim=(-0.7, len(rows) - 0.3))
         panel.set_title(family, loc="left", fontsize=10, fontweight="bold")
@@ -167,7 +171,9 @@ def draw(run):
         panel.xaxis.set_major_formatter("{x:g}x")
         panel.xaxis.set_minor_formatter(matplotlib.ticker.NullFormatter())
     panel.set_xlabel("How many times faster plait runs, at the large size")
-    figure.legend(*panel.get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
+    figure.legend(
+        *panel.get_legend_handles_labels(), title="Against", loc="outside upper center", ncols=3, frameon=False
+    )
     with matplotlib.rc_context({"svg.hashsalt": "plait", "svg.fonttype": "none"}):
         figure.savefig(CHART, metadata={"Date": None})
 
