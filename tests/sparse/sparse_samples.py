@@ -40,7 +40,9 @@ def matrix(rng, form, shape, dtype=np.float64, *, special=False):
     if "messy" in form:
         return _messy(coo) if "csr" in form else _messy(coo.T).T
     if form == "dia":
-        return sp.dia_array((values(rng, (3, shape[1] + 1), dtype, special=special), [1, -2, 0]), shape=shape)
+        return sp.dia_array(
+            (values(rng, (3, shape[1] + rng.choice([0, 0, 0, 1])), dtype, special=special), [1, -2, 0]), shape=shape
+        )
     if form == "bsr":
         return coo.tobsr(blocksize=(2, 3))
     made = getattr(sp, f"{form.split()[0]}_matrix")(coo) if "matrix" in form else coo.asformat(form.split()[-1])

@@ -82,7 +82,8 @@ EXPRESSIONS = {
     "identity": (lambda s: (sp.eye_array(s.shape[0]) - s, s + sp.identity(s.shape[0], format="csr")), "dia"),
     "numbers": (lambda a: (a * 2, 0.5 * a, a * 0, a / 4, -a, a + 0, a.copy()), ""),
     "compared with numbers": (lambda a: (a > 1, a != 0, -1 >= a, a.maximum(-1), a.minimum(2)), ""),  # noqa: SIM300
-    "functions": (lambda a: (abs(a), a.power(2), np.tanh(a), a.sign(), a.astype(np.float32), a.astype(bool)), ""),
+    "functions": (lambda a: (abs(a), a.power(2), np.tanh(a), a.sign()), ""),
+    "casts": (lambda a: (a.astype(np.float32), a.astype(bool)), ""),
     "times dense": (lambda a, d, x, y: (a.multiply(d), a.multiply(x), a / y[:, None]), "dia"),
     "sampled product": (lambda a, u, v: a.multiply(np.maximum(u @ v.T, 1)).tocsr() @ v, "dia"),
     "sampled after a scatter": (lambda a, d: (a.multiply(a.toarray()), a.multiply(np.asarray(a + d))), "dia"),
@@ -92,7 +93,7 @@ EXPRESSIONS = {
     "extremes": (lambda a: (a.max(), a.min(axis=0), a.max(axis=1), a.nanmin(), a.max(explicit=True)), "dia"),
     "positions": (lambda a: (a.argmax(axis=1), a.argmin(axis=0)), "dia"),
     "counts": (lambda a: (a.nnz, a.shape, a.ndim, a.format, a.nonzero(), a.count_nonzero()), ""),
-    "diagonal": (lambda a: (a.diagonal(), a.diagonal(2), a.diagonal(-1), a.trace()), "dia"),
+    "diagonal": (lambda a: (a.diagonal(), a.diagonal(1), a.diagonal(-2), a.trace()), ""),
     "conversions": (lambda a: (a.tocsr(), a.tocsc(), a.tocoo(), a.T), ""),
     "blocks": (lambda a: a.tobsr(blocksize=(3, 2)), ""),
     "dense forms": (lambda a: (a.toarray(), a.todense(), a.toarray(order="F")), ""),

@@ -12,13 +12,14 @@ from plait.graph.errors import Invalid, Refusal
 from plait.graph.values import Array, Value, as_scalar, python_number, supported
 from plait.ir import index
 from plait.ir.buffer import Shape
-from plait.ir.expression import FLOAT64, ONE, ZERO, DType, Expr, apply, branch, cast, constant
+from plait.ir.combiner import ADD, Combiner
+from plait.ir.expression import FLOAT64, INT64, ONE, ZERO, DType, Expr, apply, branch, cast, constant, select
 from plait.library.arguments import as_array, as_dtype, as_shape, concatenate, require_shape
 from plait.library.tables import function_named
 from plait.library.views import with_rank
 from plait.sparse.conversions import as_format
 from plait.sparse.matrix import CLASSES, Matrix
-from plait.sparse.storage import index_dtype
+from plait.sparse.storage import index_dtype, malformed
 
 _MOST_DIAGONALS = 32
 
@@ -102,6 +103,36 @@ def _spdiags(graph: Graph, data: Value, diags: Value, m: Value, n: Value, format
         raise Invalid(ValueError("offset array contains duplicates"))
     matrix.offsets = known
     return as_format(graph, matrix, format)
+
+
+def stored_diagonal(graph: Graph, matrix: Matrix, offset: Expr) -> Array:
+    """SciPy returns a view of a diagonal that is stored whole."""
+    data, [offsets] = matrix.data.get(graph), matrix.arrays.get(graph)
+    graph.check(index.equal(offsets.size, data.shape[0]), malformed())
+    first, stop = index.maximum(offset, 0), index.minimum(matrix.shape[0] + offset, matrix.shape[1])
+
+    def number_if_found(k: Expr) -> Expr:
+        return select(apply("equal", cast(offsets.at(k), INT64), offset), k, offsets.size)
+
+    number = graph.let(graph.reduce((), offsets.shape, number_if_found, Combiner("minimum")).at())
+    is_whole = (number < offsets.size) & index.less(first, stop) & index.less_equal(stop, data.shape[1])
+    if not graph.guess(f"stored diagonal at {graph.location}", lambda: is_whole):
+        raise Refusal("a diagonal that a DIA matrix does not store whole is read in Python")
+    return data.view([index.maximum(stop - first, 0)], lambda i: [number, first + i])
+
+
+def column_sums(graph: Graph, matrix: Matrix, term: Callable[[Expr], Expr]) -> Array:
+    """SciPy multiplies what lies outside the matrix by zero, so a NaN there counts."""
+    data, [offsets] = matrix.data.get(graph), matrix.arrays.get(graph)
+    graph.check(index.equal(offsets.size, data.shape[0]), malformed())
+    graph.check(index.less_equal(data.shape[1], matrix.shape[1]), ValueError("the diagonals are wider than the matrix"))
+
+    def element(column: Expr, number: Expr) -> Expr:
+        row, value = column - cast(offsets.at(number), INT64), term(data.at(number, column))
+        masked = apply("multiply", value, cast((row >= 0) & (row < matrix.shape[0]), value.dtype))
+        return branch(index.less(column, data.shape[1]), masked, 0)
+
+    return graph.reduce(matrix.shape[1:], offsets.shape, element, ADD)
 
 
 def between_diagonals(graph: Graph, name: str, first: Matrix, second: Matrix) -> Matrix:

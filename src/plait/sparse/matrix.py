@@ -85,6 +85,7 @@ class Matrix(Composite):
         self.offsets: tuple[int, ...] | None = None
         self.block: Shape = ()
         self.is_local = True
+        self.is_merged = False  # then it may be an alternative that is not in use, so only a use may check it
 
     @classmethod
     def holding(
@@ -147,7 +148,7 @@ class Matrix(Composite):
     def now(self, graph: Graph) -> Matrix:
         """As an operand: what it is at this point, whatever is assigned to it later."""
         twin = self.alike()
-        if not graph.facts.trusting:
+        if self.is_merged or not graph.facts.trusting:
             twin = Matrix.holding(graph, self.type, self.shape, self.data.get(graph), self.arrays.get(graph))
         elif self.formula is not None and graph.is_unchanged_since(self.formula.moment):
             self.formula.uses += 1
@@ -163,7 +164,7 @@ class Matrix(Composite):
     def exposed(self, graph: Graph) -> tuple[Array, ...]:
         """The index arrays, for the user's own code. What is built from them again finds the same pattern."""
         arrays, layout = self.arrays.get(graph), self.layout
-        if self.format in ("csr", "csc") and self.rank == 2 and graph.facts.trusting:
+        if self.format in ("csr", "csc") and self.rank == 2 and graph.facts.trusting and not self.is_merged:
             graph.notes[Matrix, arrays[0].buffer, arrays[1].buffer] = self.alike()
             note_pointers(graph, arrays[1], lambda: _segments(layout.get(graph)[1]))
         return arrays
@@ -186,7 +187,7 @@ class Matrix(Composite):
     def from_parts(self, graph: Graph, parts: tuple[Value, ...]) -> Matrix:
         shape = [extent_of(graph, extent) for extent in parts[0]]
         matrix = Matrix.holding(graph, self.type, shape, parts[1], parts[2])
-        matrix.is_local = False
+        matrix.is_local, matrix.is_merged = False, True
         return matrix
 
     def maker(self) -> Callable[..., Any]:

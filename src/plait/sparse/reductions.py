@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from plait.graph.builder import Graph
-from plait.graph.errors import Refusal
+from plait.graph.errors import Invalid, Refusal
 from plait.graph.values import Array, Value, supported
 from plait.ir import index
 from plait.ir.combiner import ADD, Combiner
@@ -45,6 +45,7 @@ from plait.sparse.conversions import (
     working_format,
 )
 from plait.sparse.dense_matrices import DenseMatrix
+from plait.sparse.diagonals import column_sums, stored_diagonal
 from plait.sparse.elementwise import loop_order
 from plait.sparse.entries import Entries
 from plait.sparse.kernels import to_dense
@@ -79,6 +80,8 @@ def _total(graph: Graph, matrix: Matrix, kept: Sequence[int], dtype: DType, term
             body = intersection([formula.node(*indices)], lambda value: cast(term(value), working), working)
             node = Reduce(body, tuple(indices[len(kept) :]), add, constant(0, working))
             total = to_dense(graph, node, loop_order(body, indices), indices[: len(kept)])
+        elif matrix.format == "dia" and list(kept) == [1]:
+            total = column_sums(graph, source, term)
         else:
             if kept or matrix.format == "dia":
                 entries = _onto(entries_of(graph, source), kept)
@@ -204,8 +207,10 @@ for _name in ("sum", "mean", "max", "min", "argmax", "argmin"):
 
 @method("diagonal", Matrix)
 def _diagonal(graph: Graph, matrix: Matrix, k: Value = 0) -> Array:
-    if matrix.rank != 2 or matrix.format == "dia":
-        raise Refusal("the diagonal of this sparse array is not supported")
+    if matrix.rank != 2:
+        raise Invalid(ValueError("diagonal requires two dimensions"))
+    if matrix.format == "dia":
+        return stored_diagonal(graph, matrix, as_integer(graph, k))
     offset, source, axis = as_integer(graph, k), matrix.now(graph), int(matrix.format == "csc")
     skipped = index.maximum(-offset, 0), index.maximum(offset, 0)
     count = index.maximum(index.minimum(*(extent - skip for extent, skip in zip(matrix.shape, skipped))), 0)

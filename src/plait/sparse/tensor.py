@@ -84,6 +84,7 @@ class Tensor(Composite):
         self.layout, self.shape, self.values, self.pattern = layout, tuple(shape), values, pattern
         self.type, self.serial = sys.modules["plait.tensors"].SparseTensor, next(serials)
         self.arrays: Lazy[tuple[tuple[Array, ...], ...]]
+        self.is_merged = False  # then it may be an alternative that is not in use, so only a use may check it
 
     @classmethod
     def computed(cls, graph: Graph, layout: Layout, make: Callable[[], Storage]) -> Tensor:
@@ -114,7 +115,8 @@ class Tensor(Composite):
         return self.values.dtype
 
     def storage(self, graph: Graph) -> Storage:
-        return Storage(self.shape, self.layout.format, self.pattern.get(graph), self.values)
+        checked = Tensor.holding(graph, self.layout, self.shape, self.parts(graph)[1:]) if self.is_merged else self
+        return Storage(self.shape, self.layout.format, checked.pattern.get(graph), self.values)
 
     @property
     def signature(self) -> object:
@@ -124,7 +126,9 @@ class Tensor(Composite):
         return tuple(map(python_number, self.shape)), *self.arrays.get(graph), self.values
 
     def from_parts(self, graph: Graph, parts: tuple[Value, ...]) -> Tensor:
-        return Tensor.holding(graph, self.layout, [extent_of(graph, extent) for extent in parts[0]], parts[1:])
+        tensor = Tensor.holding(graph, self.layout, [extent_of(graph, extent) for extent in parts[0]], parts[1:])
+        tensor.is_merged = True
+        return tensor
 
     def maker(self) -> Callable[..., Any]:
         return functools.partial(self.type._from_parts, repr(tuple(self.layout)))
