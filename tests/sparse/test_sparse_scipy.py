@@ -85,7 +85,10 @@ EXPRESSIONS = {
     "functions": (lambda a: (abs(a), a.power(2), np.tanh(a), a.sign()), ""),
     "casts": (lambda a: (a.astype(np.float32), a.astype(bool)), ""),
     "times dense": (lambda a, d, x, y: (a.multiply(d), a.multiply(x), a / y[:, None]), "dia"),
-    "sampled product": (lambda a, u, v: a.multiply(np.maximum(u @ v.T, 1)).tocsr() @ v, "dia"),
+    "sampled product": (
+        lambda a, u, v: (a.multiply(np.maximum(u @ v.T, 1)).tocsr() @ v, a.multiply(u @ v.T.copy())),
+        "dia",
+    ),
     "sampled after a scatter": (lambda a, d: (a.multiply(a.toarray()), a.multiply(np.asarray(a + d))), "dia"),
     "plus dense": (lambda a, d, x: (a + d, x + a, a - d, d - a, a > d, a.maximum(d)), ""),
     "sums": (lambda a: (a.sum(), a.sum(axis=0), a.sum(axis=1), a.mean(), a.mean(axis=-1)), ""),

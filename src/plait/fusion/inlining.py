@@ -14,13 +14,14 @@ from plait.ir import statement as ir
 from plait.ir.aliasing import never_meet
 from plait.ir.buffer import Buffer
 from plait.ir.chunks import segment_start
-from plait.ir.estimate import estimate
+from plait.ir.estimate import estimate, paces
 from plait.ir.expression import TRUE, ZERO, Expr, Variable, product, terms, walk
 from plait.ir.index import DIVISIONS
 from plait.ir.rewrite import Substitution
 
 _DEEPEST = 40  # keeps recursion shallow and substitution linear in long chains
 _FREE, _CHEAP = 1, 3
+_SHORT_STRIDE = 16  # elements
 
 
 def inline_definitions(program: ir.Program, pinned: Set[Buffer] = frozenset()) -> ir.Program:
@@ -77,6 +78,8 @@ def _should_inline(store: ir.Store, original: ir.Statement, usage: Usage) -> boo
     if value.depth > _DEEPEST or not all(_is_safe(store, original, use, usage) for use in uses):
         return False
     own = _long_axes(store)
+    if _makes_rows_contiguous(store) and any(position.buffers for use in uses for position in use.load.args):
+        return False
     work = cost([value], set(store.axes))
     streams = {node.value for node in walk([value]) if node.op == "load" and own and own <= node.variables}
     if work <= _FREE and len(streams) <= 1 and len(value.buffers) <= 1:
@@ -85,6 +88,15 @@ def _should_inline(store: ir.Store, original: ir.Statement, usage: Usage) -> boo
         return False
     gathered = any(position.buffers and not _is_run(position, use) for use in uses for position in use.load.args)
     return (len(uses) == 1 and not gathered) or (len(streams) <= 1 and work <= _CHEAP)
+
+
+def _makes_rows_contiguous(store: ir.Store) -> bool:
+    """Whether it transposes. A gather of its rows would otherwise miss the cache on every element."""
+    [buffer], value = store.buffers, store.values[0]
+    last = store.indices[buffer.order[-1]] if len(buffer.shape) > 1 else ZERO
+    return (
+        isinstance(last, Variable) and value.op == "load" and paces(value.value, value.args, [last])[0] > _SHORT_STRIDE
+    )
 
 
 def _is_run(position: Expr, use: Use) -> bool:

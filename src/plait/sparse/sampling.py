@@ -37,13 +37,26 @@ def sampled(graph: Graph, dense: Array, count: Expr, indices: Callable[[Expr], S
         if store.combiner is None:
             return spelled_out(Substitution(names)(store.values[0]), depth)
 
+        value = Substitution(loads=_along_rows(graph, store, list(summed)))(store.values[0])
+
         def term(_: Expr, *inner: Expr) -> Expr:
-            return Substitution(names | dict(zip(summed, inner)))(store.values[0])
+            return Substitution(names | dict(zip(summed, inner)))(value)
 
         return graph.reduce([count], list(summed.values()), term, store.combiner).at(p)
 
     value = spelled_out(dense.at(*indices(p)), _DEEPEST)
     return graph.define([count], lambda _: value)
+
+
+def _along_rows(graph: Graph, store: ir.Store, summed: list[Variable]) -> dict[Buffer, Callable[..., Expr]]:
+    """Copies of the factors that are strided along the sum, as V is in U @ V, so that each entry reads one run."""
+    copies: dict[Buffer, Callable[..., Expr]] = {}
+    for load in ir.loads(store):
+        factor = load.value
+        if len(factor.shape) == 2 and summed[-1:] == [load.args[factor.order[0]]] and len(summed) == 1:
+            if sum(other.value is factor for other in ir.loads(store)) == 1:
+                copies[factor] = graph.define(factor.shape, factor.load, factor.order[::-1]).at
+    return copies
 
 
 def _is_worth_sampling(buffer: Buffer, store: ir.Store, dense: Array) -> bool:
