@@ -56,6 +56,13 @@ def test_a_call_that_falls_back_does_not_spoil_later_ones():
     assert check(compiled, grid(9)).cache_info() == (2, 0)
 
 
+def test_a_call_with_no_work_does_not_spoil_later_ones():
+    compiled = plait.jit(lambda x: 0.0 if x.size == 1 else x * 2)
+    for x in (np.array(1.0), grid(1), grid(9)):
+        check(compiled, x)
+    assert compiled.cache_info() == (1, 0)
+
+
 @pytest.mark.parametrize("function", [lambda x, name: name.upper(), lambda x, name: {"name": name, "y": x * 2}])
 def test_a_string_that_keeps_changing_makes_few_variants(function):
     compiled = plait.jit(function)

@@ -51,4 +51,8 @@ def guard_cheaply(inputs: Inputs, *, arguments_only: bool) -> None:
         inputs.guard(path, "type", type(value.source if isinstance(value, DeviceArray) else value))
         if type(value) is np.ndarray:
             inputs.guard(path.attribute("dtype"), "equals", value.dtype)
-            inputs.guard(path.attribute("size"), "above" if value.size > _FEW_ELEMENTS else "at most", _FEW_ELEMENTS)
+            inputs.guard(path.attribute("ndim"), "equals", value.ndim)
+            if value.size > _FEW_ELEMENTS:
+                inputs.guard(path.attribute("size"), "above", _FEW_ELEMENTS)
+            else:  # an array of one element may have taken a path with no work
+                inputs.guard(path.attribute("size"), "at most", _FEW_ELEMENTS if value.size > 1 else 1)
