@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,10 +9,11 @@ from typing import Any
 
 from plait.graph.errors import Invalid, Refusal
 from plait.graph.facts import LARGEST_EXTENT, Facts
+from plait.graph.placeholders import Placeholder, broken_assumptions, filled_in
 from plait.graph.values import Array, Scalar, Value, python_number
 from plait.ir import index
 from plait.ir import statement as ir
-from plait.ir.aliasing import Aliases, exits_after_visible_writes
+from plait.ir.aliasing import exits_after_visible_writes
 from plait.ir.buffer import Buffer, Shape
 from plait.ir.combiner import ANY, Combiner
 from plait.ir.expression import FALSE, INT64, TRUE, ZERO, DType, Expr, Variable, constant, node, serials
@@ -48,24 +48,6 @@ class Moment:
     writes: int
 
 
-class Slot(ir.Block):
-    """A place in the program that is filled only when something later asks for what belongs there."""
-
-    def __init__(self, location: ir.Location, label: str) -> None:
-        super().__init__([], next(serials))
-        self.location, self.name, self.counter = location, label, itertools.count(self.label + 1)
-        self.trusted: set[Buffer] = set()  # what must not be written after this place
-        self.retired: dict[Buffer, str] = {}  # what nobody may look at after it, or else this guess is wrong
-
-
-def _without_slots(body: ir.Body) -> ir.Body:
-    return [
-        statement
-        for each in body
-        for statement in (_without_slots(each.body) if isinstance(each, Slot) else [each.map_blocks(_without_slots)])
-    ]
-
-
 class Graph:
     def __init__(self, facts: Facts, location: ir.Location) -> None:
         self.facts, self.location = facts, location
@@ -76,28 +58,33 @@ class Graph:
         self._axes: dict[tuple[int, Expr], Variable] = {}
         self._definitions: dict[Buffer, Element] = {}
         self._derived: dict[Expr, Value] = {}
-        self._filling: Slot | None = None
+        self._filling: Placeholder | None = None
         self._origins: dict[Buffer, tuple[ir.Store, Moment]] = {}
         self._writes = 0
-        self.start = self.slot()
+        self.start = self.placeholder()
         self.certain_since: Callable[[], int] = lambda: -1  # capture knows which objects may still be changed
         self.call: Callable[..., Value]  # capture sets it, for the definitions that take a user's function
         self.notes: dict[object, Any] = {}  # what the library has learnt about buffers
 
-    def slot(self) -> Slot:
+    def placeholder(self) -> Placeholder:
         """Marks this place."""
         if self._filling is not None:
             return self._filling
-        self.body.append(slot := Slot(self.location, self.label))
-        return slot
+        self.body.append(placeholder := Placeholder(self.location, self.label))
+        return placeholder
 
     @contextmanager
-    def at(self, slot: Slot) -> Iterator[None]:
-        """Statements made inside go to the end of the slot."""
+    def at(self, placeholder: Placeholder) -> Iterator[None]:
+        """Statements made inside go to the end of the placeholder."""
         known, here = (self._definitions, self._derived), (self._filling, serials.counter, self.location, self.label)
-        self._filling, serials.counter, self.location, self.label = slot, slot.counter, slot.location, slot.name
+        self._filling, serials.counter, self.location, self.label = (
+            placeholder,
+            placeholder.counter,
+            placeholder.location,
+            placeholder.name,
+        )
         try:
-            with self.inside(slot.body):
+            with self.inside(placeholder.body):
                 yield
         finally:
             self._filling, serials.counter, self.location, self.label = here
@@ -127,45 +114,24 @@ class Graph:
         return store if moment is not None and self.is_unchanged_since(moment) else None
 
     def finish(self, program: ir.Program) -> None:
-        """Fills in the slots. If an assumption has turned out false, the facts now rule it out and are stale."""
-        facts, aliases, trusted = self.facts, Aliases(program), set[Buffer]()
-
-        retired: dict[Buffer, str] = {}
-        wrong: set[str] = set()
-
-        def visit(body: ir.Body, in_slot: bool) -> None:
-            for statement in body:
-                if isinstance(statement, Slot):
-                    trusted.update(aliases.of_all(statement.trusted))
-                    retired.update((other, kind) for b, kind in statement.retired.items() for other in aliases.of(b))
-                if facts.trusting and not in_slot and not trusted.isdisjoint(statement.written()):
-                    facts.trusting, facts.stale = False, True
-                if retired:
-                    wrong.update(
-                        retired[b] for b in retired.keys() & {*ir.buffers_read(statement), *statement.written()}
-                    )
-                for block in statement.blocks():
-                    visit(block, in_slot or isinstance(statement, Slot))
-
-        visit(program.body, in_slot=False)
-        wrong.update(kind for buffer, kind in retired.items() if buffer.kind == "input")
-        program.body = _without_slots(program.body)
+        """Fills in the placeholders. If an assumption has turned out false, the facts now rule it out and are stale."""
+        facts, (is_betrayed, wrong) = self.facts, broken_assumptions(program)
+        program.body = filled_in(program.body)
         guesses = {number: each.kind for number, each in enumerate(self.exits) if isinstance(each, WrongGuess)}
-        wrong.update(
-            guesses[number] for number in (guesses.keys() & exits_after_visible_writes(program) if guesses else ())
-        )
-        if wrong:
-            facts.doubts, facts.stale = facts.doubts | wrong, True
+        if guesses:
+            wrong.update(guesses[number] for number in guesses.keys() & exits_after_visible_writes(program))
+        if wrong or (is_betrayed and facts.trusting):
+            facts.doubts, facts.trusting, facts.stale = facts.doubts | wrong, facts.trusting and not is_betrayed, True
 
     def emit(self, statement: ir.Statement) -> None:
         self.statement_count += 1
         if self.statement_count > MOST_STATEMENTS:
             raise Refusal(f"the code unrolls to more than {MOST_STATEMENTS} operations")
         if isinstance(statement, ir.Store) and statement.defines:
-            if self._filling is None:  # a slot may lie before writes that have been made since
+            if self._filling is None:  # a placeholder may lie before writes that have been made since
                 self._origins[statement.buffers[0]] = statement, self.now()
         elif statement.written() or isinstance(statement, ir.Bind):
-            self._writes += self._filling is None  # a slot writes only what it has made
+            self._writes += self._filling is None  # a placeholder writes only what it has made
             for buffer in statement.written():
                 self._origins.pop(buffer, None)
             if isinstance(statement, ir.Store):

@@ -369,6 +369,10 @@ def buffers_read(statement: Statement) -> set[Buffer]:
     return set(statement.handled()).union(*(expression.buffers for expression in statement.expressions()))
 
 
+def buffers_touched(statement: Statement) -> set[Buffer]:
+    return {*buffers_read(statement), *statement.written()}
+
+
 def buffers_written(body: Iterable[Statement]) -> set[Buffer]:
     return {buffer for statement in every_statement(body) for buffer in statement.written()}
 

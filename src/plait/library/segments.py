@@ -10,9 +10,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from plait.graph.builder import Element, Graph, Slot
+from plait.graph.builder import Element, Graph
 from plait.graph.errors import Refusal, as_the_program_would
 from plait.graph.facts import LARGEST_EXTENT
+from plait.graph.placeholders import Placeholder
 from plait.graph.values import Array, Value, supported
 from plait.ir import index
 from plait.ir import statement as ir
@@ -30,10 +31,10 @@ from plait.library.ufuncs import into
 class Segments:
     """`count` segments that cover `total` elements. The pointers are known to rise from 0 to `total`."""
 
-    def __init__(self, pointers: Array, count: Expr, total: Expr, slot: Slot) -> None:
-        self.pointers, self.count, self.total, self.slot = pointers, count, total, slot
+    def __init__(self, pointers: Array, count: Expr, total: Expr, placeholder: Placeholder) -> None:
+        self.pointers, self.count, self.total, self.placeholder = pointers, count, total, placeholder
         self._owners: Array | None = None
-        slot.trusted.add(pointers.buffer)
+        placeholder.trusted.add(pointers.buffer)
 
     def start(self, segment: Expr) -> Expr:
         return cast(self.pointers.at(segment), INT64)
@@ -44,7 +45,7 @@ class Segments:
     def owners(self, graph: Graph) -> Array:
         """The segment of each element."""
         if self._owners is None:
-            with graph.at(self.slot):
+            with graph.at(self.placeholder):
                 [segment] = graph.axes([self.count])
                 extents = self.count, self.length(segment)
                 axes, self._owners = graph.axes(extents), graph.empty([self.total], INT64)
@@ -84,14 +85,14 @@ def _segments_of_lengths(graph: Graph, counts: Array) -> Segments:
         known = _known_segments(graph, made.values[0], counts.size, lambda p: apply("subtract", p.at(i + 1), p.at(i)))
         if known is not None:
             return known
-    with graph.at(slot := graph.slot()):
+    with graph.at(placeholder := graph.placeholder()):
         negative = graph.reduce((), counts.shape, lambda k: cast(counts.at(k), INT64) < 0, ANY)
         # A sum in float64 is exact wherever the result fits in memory, and cannot wrap where it does not.
         total = graph.let(graph.reduce((), counts.shape, lambda k: cast(counts.at(k), FLOAT64), ADD).at())
         graph.check(~graph.let(negative.at()), ValueError("repeats may not contain negative values."))
         graph.check(total < LARGEST_EXTENT, None)
         pointers = running_totals(graph, counts.size, lambda k: cast(counts.at(k), INT64))
-        return Segments(pointers, counts.size, graph.let(cast(total, INT64), extent=True), slot)
+        return Segments(pointers, counts.size, graph.let(cast(total, INT64), extent=True), placeholder)
 
 
 def repeat_each(graph: Graph, array: Array, repeats: Array, axis: int) -> Array:
@@ -111,7 +112,7 @@ def _spans(graph: Graph, starts: Array, extent: Expr) -> tuple[Element, Element]
         def none_empty() -> Expr:
             return ~graph.let(graph.reduce((), [known.count], lambda k: known.length(k) < 1, ANY).at())
 
-        with graph.at(known.slot):
+        with graph.at(known.placeholder):
             if graph.guess("no empty row", none_empty):
                 return known.start, known.length
 

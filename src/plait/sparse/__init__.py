@@ -3,6 +3,26 @@
 Importing it fills the library's tables. Capture does that when it first meets something sparse.
 """
 
-from plait.sparse import constructors, dense_matrices, diagonals, einsum, indexing, methods, operators, reductions
+from plait.sparse import (
+    constructors,
+    dense_matrices,
+    diagonals,
+    einsum,
+    indexing,
+    methods,
+    operators,
+    reductions,
+    tensor_operations,
+)
 
-__all__ = ["constructors", "dense_matrices", "diagonals", "einsum", "indexing", "methods", "operators", "reductions"]
+__all__ = [
+    "constructors",
+    "dense_matrices",
+    "diagonals",
+    "einsum",
+    "indexing",
+    "methods",
+    "operators",
+    "reductions",
+    "tensor_operations",
+]

@@ -173,7 +173,7 @@ def append_rows(
     if pointers is None:
         return Rows(one_segment(graph, count, width), columns, numbered)
     put(graph, pointers, [ZERO], constant(0, width))
-    return Rows(Segments(pointers, chunks.rows, count, graph.slot()), columns, numbered)
+    return Rows(Segments(pointers, chunks.rows, count, graph.placeholder()), columns, numbered)
 
 
 def _move(
@@ -197,7 +197,7 @@ def _all_entries(graph: Graph, entries: Entries, items: Sequence[Expr], width: D
     if not numbered:
         return Rows(one_segment(graph, count, width), columns, numbered)
     pointers = graph.define(starts.shape, lambda i: cast(starts.at(i), width))
-    return Rows(Segments(pointers, rows, count, graph.slot()), columns, numbered)
+    return Rows(Segments(pointers, rows, count, graph.placeholder()), columns, numbered)
 
 
 def append_entries(graph: Graph, entries: Entries, width: DType, *, numbered: bool) -> Rows:

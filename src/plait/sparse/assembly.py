@@ -82,7 +82,9 @@ def stored(
     else:
         keys = [rows.segments.owners(graph) for _ in range(rows.numbered)] + keys
         levels, values = _build_levels(graph, layout, extents, keys, values, rows.segments.pointers.dtype)
-    return Storage(shape, layout, Pattern(levels, graph.slot(), checked=True, ordered=ordered, unique=unique), values)
+    return Storage(
+        shape, layout, Pattern(levels, graph.placeholder(), checked=True, ordered=ordered, unique=unique), values
+    )
 
 
 def _build_levels(
@@ -135,7 +137,7 @@ def _compress(
         coordinates, [count], lambda p: cast(coordinate(p), width), None if repeats else lambda p: [position(p)]
     )
     graph.write(lengths, [count], opens, lambda p: [parent(p)], ADD)
-    segments = Segments(running_totals(graph, parents, lengths.at, width), parents, total, graph.slot())
+    segments = Segments(running_totals(graph, parents, lengths.at, width), parents, total, graph.placeholder())
     return Level(extent, coordinates, segments), position
 
 

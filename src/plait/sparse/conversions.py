@@ -40,8 +40,8 @@ def entries_of(graph: Graph, matrix: Matrix) -> Entries:
 def diagonal_storage(graph: Graph, values: Array, axes: Sequence[int] = (0, 1)) -> Storage:
     size, width = values.size, index_dtype(graph, [values.size])
     pointers, coordinates = (graph.define([count], lambda i: cast(i, width)) for count in (size + 1, size))
-    levels = [Level(size), Level(size, coordinates, Segments(pointers, size, size, graph.slot()))]
-    pattern = Pattern(levels, graph.slot(), checked=True, ordered=True, unique=True)
+    levels = [Level(size), Level(size, coordinates, Segments(pointers, size, size, graph.placeholder()))]
+    pattern = Pattern(levels, graph.placeholder(), checked=True, ordered=True, unique=True)
     return Storage((size, size), ROWS._replace(axes=tuple(axes)), pattern, values)
 
 
@@ -72,7 +72,7 @@ def without_zeros(graph: Graph, storage: Storage, *, expected: bool = False) -> 
 
 def in_format(graph: Graph, matrix: Matrix, layout: Format, *, ordered: bool = False, unique: bool = False) -> Storage:
     """As in SciPy, COO has its duplicates added up, and DIA loses its zeros. One kernel converts an operand once."""
-    key = graph.slot(), matrix.data, matrix.layout, layout, ordered, unique
+    key = graph.placeholder(), matrix.data, matrix.layout, layout, ordered, unique
     if key not in graph.notes:
         graph.notes[key] = _in_format(graph, matrix, layout, ordered, unique)
     return graph.notes[key]  # type: ignore[no-any-return]
@@ -178,7 +178,7 @@ def with_data(graph: Graph, matrix: Matrix, change: Callable[[Array], Array], *,
         changed = Matrix.holding(graph, matrix.type, matrix.shape, change(source.data.get(graph)), arrays)
         changed.offsets = matrix.offsets
         return changed
-    with graph.at(graph.slot()):
+    with graph.at(graph.placeholder()):
         storage = deduplicated(graph, source) if summed else source.storage(graph)
     values = change(storage.values)
     changed = Matrix.of(graph, matrix.type, replace(storage, values=values), matrix.block)
@@ -246,5 +246,5 @@ def _transposed_diagonals(graph: Graph, matrix: Matrix) -> Matrix:
 
 def to_array(graph: Graph, matrix: Matrix, order: Sequence[int] | None = None) -> Array:
     source, order = matrix.now(graph), (1, 0) if order is None and matrix.format == "csc" else order
-    with graph.at(graph.slot()):
+    with graph.at(graph.placeholder()):
         return entries_of(graph, source).combined(graph, order=order)

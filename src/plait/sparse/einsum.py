@@ -179,7 +179,7 @@ def _einsum(
 
     if layout is not None:
         return Tensor.computed(graph, layout, make)
-    with graph.at(graph.slot()):
+    with graph.at(graph.placeholder()):
         factors = stored()
         if combine is None and ring.combiner == ADD:
             factors = _shortened(graph, factors, result, extents, ring)

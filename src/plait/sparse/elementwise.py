@@ -197,7 +197,7 @@ def against_number(graph: Graph, ufunc: np.ufunc, matrix: Matrix, number: Value)
         raise Refusal(f"this {ufunc.__name__} of a sparse matrix and a number is not sparse")
     name = "csc" if matrix.format == "csc" else "csr"
     source = matrix.now(graph)
-    with graph.at(graph.slot()):
+    with graph.at(graph.placeholder()):
         storage = in_format(graph, source, working_format(storage_order(name, matrix.rank)), unique=True)
     storage = storage.with_values(call_ufunc(graph, ufunc, storage.values, number))
     return result(

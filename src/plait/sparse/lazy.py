@@ -15,9 +15,9 @@ class Lazy(Generic[Result]):
     """With no graph yet, it belongs at the start of the region, as what comes from an input does."""
 
     def __init__(self, graph: Graph | None, make: Callable[[Graph], Result]) -> None:
-        self._graph, self._slot, self._make = graph, graph and graph.slot(), make
+        self._graph, self._placeholder, self._make = graph, graph and graph.placeholder(), make
         self._made: list[Result] = []
-        self.serial = self._slot.label if self._slot else -1
+        self.serial = self._placeholder.label if self._placeholder else -1
 
     @classmethod
     def ready(cls, value: Result) -> Lazy[Result]:
@@ -33,7 +33,7 @@ class Lazy(Generic[Result]):
         if not self._made:
             graph = graph or self._graph
             assert graph is not None
-            with graph.at(self._slot or graph.start):
+            with graph.at(self._placeholder or graph.start):
                 self._made.append(self._make(graph))
         return self._made[0]
 

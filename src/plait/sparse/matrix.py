@@ -110,7 +110,7 @@ class Matrix(Composite):
 
         def arrays(graph: Graph) -> tuple[Array, ...]:
             made = tuple(own(graph, each, since) for each in _index_arrays(graph, kind._format, storage.get()))
-            graph.slot().trusted.update(each.buffer for each in made)
+            graph.placeholder().trusted.update(each.buffer for each in made)
             return made
 
         layout = Lazy(graph, lambda _: (storage.get().format, storage.get().pattern))
@@ -231,12 +231,12 @@ def _read_layout(graph: Graph, name: str, shape: Shape, data: Array, arrays: tup
     if name == "coo":
         levels = [Level(extent, coordinates) for extent, coordinates in zip(extents, arrays)]
         levels[0] = Level(extents[0], arrays[0], one_segment(graph, data.size, INT64))
-        return layout, Pattern(levels, graph.slot(), checked=False, ordered=False, unique=False)
+        return layout, Pattern(levels, graph.placeholder(), checked=False, ordered=False, unique=False)
     rows = extents[0] if len(shape) == 2 else ONE
     segments = checked_segments(graph, arrays[1], rows, data.shape[0])
     levels = [Level(extent) for extent in extents]
     levels[len(shape) - 1] = Level(extents[len(shape) - 1], first_items(arrays[0], segments.total), segments)
-    return layout, Pattern(levels, graph.slot(), checked=False, ordered=None, unique=None)
+    return layout, Pattern(levels, graph.placeholder(), checked=False, ordered=None, unique=None)
 
 
 def _index_arrays(graph: Graph, name: str, storage: Storage) -> list[Array]:

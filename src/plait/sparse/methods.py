@@ -63,7 +63,7 @@ def _require_attribute(matrix: Matrix, name: str) -> None:
 def _index_array(name: str, graph: Graph, matrix: Matrix) -> Value:
     _require_attribute(matrix, name)
     if name == "offsets":
-        graph.slot().trusted.add(matrix.arrays.get(graph)[0].buffer)
+        graph.placeholder().trusted.add(matrix.arrays.get(graph)[0].buffer)
     return matrix.exposed(graph) if name == "coords" else matrix.exposed(graph)[_POSITIONS[name]]
 
 
@@ -122,14 +122,14 @@ def _in_place(
         [source.data.get(graph), *(source.arrays.get() if source.arrays.is_made else ())],
     )
     is_new = matrix.is_local and min(matrix.serial, *(each.buffer.serial for each in old)) > since
-    with graph.at(graph.slot()):
+    with graph.at(graph.placeholder()):
         storage = change(source) if is_new and kind not in graph.facts.doubts else None
         if storage is None and not is_idle(source):
             raise Refusal("a sparse matrix that shares its arrays is changed in place in Python")
     if storage is not None:
         matrix.become(changed := Matrix.of(graph, matrix.type, storage))
         changed.data.get(graph)
-        graph.slot().retired = dict.fromkeys((each.buffer for each in old if matrix.format != "coo"), kind)
+        graph.placeholder().retired = dict.fromkeys((each.buffer for each in old if matrix.format != "coo"), kind)
 
 
 @method("eliminate_zeros", Matrix)

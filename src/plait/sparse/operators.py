@@ -79,7 +79,7 @@ def _plus_dense(graph: Graph, matrix: Matrix, dense: Array) -> Array:
     if as_order(graph, "K", total) not in (as_order(graph, "C", total), as_order(graph, "F", total)):
         raise Refusal("this layout of the dense operand is not supported")
     source = matrix.now(graph)
-    with graph.at(graph.slot()):
+    with graph.at(graph.placeholder()):
         return entries_of(graph, source).combined_into(graph, total)
 
 

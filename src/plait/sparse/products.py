@@ -102,7 +102,7 @@ def with_dense(graph: Graph, matrix: Matrix, dense: Array, *, dense_first: bool)
     axis, dense = (0, permute(dense, range(dense.rank)[::-1])) if dense_first else (matrix.rank - 1, dense)
     require_shape(graph, dense.shape[:1], [matrix.shape[axis]], _MISMATCH)
     source = matrix.now(graph)
-    with graph.at(graph.slot()):
+    with graph.at(graph.placeholder()):
         product = _along(graph, source, axis, dense)
     is_coo_array = matrix.format == "coo" and not matrix.is_spmatrix and matrix.rank == 2
     if is_coo_array and dense.rank == 1 and graph.decide(index.equal(product.size, 1), "the type of a product"):

@@ -74,7 +74,7 @@ def _shaped(graph: Graph, matrix: Matrix, kept: Sequence[int], array: Array) -> 
 
 def _total(graph: Graph, matrix: Matrix, kept: Sequence[int], dtype: DType, term: Callable[[Expr], Expr]) -> Array:
     source, formula = matrix.now(graph), matrix.formula
-    with graph.at(graph.slot()):
+    with graph.at(graph.placeholder()):
         if formula is not None and can_fuse(source, formula.axes) and list(kept) in ([], [formula.axes[0]]):
             indices, working = formula.indices(matrix.shape), FLOAT64 if dtype == FLOAT32 else dtype
             body = intersection([formula.node(*indices)], lambda value: cast(term(value), working), working)
@@ -129,7 +129,7 @@ def _extreme(name: str, graph: Graph, matrix: Matrix, axis: Value = None, *, exp
     kept, source = _kept_axes(graph, matrix, axis), matrix.now(graph)
     size, name = _require_elements(graph, matrix, kept), name if matrix.dtype.kind == "f" else name.replace("fm", "m")
     combiner = Combiner({"max": "maximum", "min": "minimum"}.get(name, name))
-    with graph.at(graph.slot()):
+    with graph.at(graph.placeholder()):
         storage = deduplicated(graph, source)
         entries = _onto(Entries.of(graph, storage) if kept else Entries.of_dense(graph, storage.values, [0]), kept)
         best, counts = entries.combined(graph, combiner), entries.with_value(ONE).combined(graph)
@@ -157,7 +157,7 @@ def _position(name: str, graph: Graph, matrix: Matrix, axis: Value = None) -> Va
     size, beats = _require_elements(graph, matrix, kept), "greater" if name == "argmax" else "less"
     if matrix.rank != 2:
         raise Refusal(f"{name} of a sparse array is supported with two axes")
-    with graph.at(graph.slot()):
+    with graph.at(graph.placeholder()):
         storage = in_format(graph, source, working_format((1, 0) if kept == [1] else (0, 1)), ordered=True, unique=True)
         segments = storage.pattern.levels[1].segments
         assert segments is not None
@@ -214,7 +214,7 @@ def _diagonal(graph: Graph, matrix: Matrix, k: Value = 0) -> Array:
     offset, source, axis = as_integer(graph, k), matrix.now(graph), int(matrix.format == "csc")
     skipped = index.maximum(-offset, 0), index.maximum(offset, 0)
     count = index.maximum(index.minimum(*(extent - skip for extent, skip in zip(matrix.shape, skipped))), 0)
-    with graph.at(graph.slot()):
+    with graph.at(graph.placeholder()):
         entries = entries_of(graph, source)
         on_it = apply("equal", entries.indices[1], entries.indices[0] + offset)
         lines = _onto(entries.where(on_it), [axis]).combined(graph)
@@ -229,7 +229,7 @@ def _trace(graph: Graph, matrix: Matrix, offset: Value = 0) -> Value:
 @method("count_nonzero", Matrix)
 def _count_nonzero(graph: Graph, matrix: Matrix) -> Value:
     source = matrix.now(graph)
-    with graph.at(graph.slot()):
+    with graph.at(graph.placeholder()):
         values = (in_format(graph, source, ROWS) if matrix.format == "dia" else deduplicated(graph, source)).values
     return FUNCTIONS[np.count_nonzero](graph, values)
 
@@ -243,7 +243,7 @@ def _getnnz(graph: Graph, matrix: Matrix, axis: Value = None) -> Value:
     kept, source = _kept_axes(graph, matrix, axis), matrix.now(graph)
     is_major = matrix.format == ("csr", "csc")[kept[0]]
     one = cast(ONE, source.arrays.get(graph)[1].dtype if is_major else INT64)
-    with graph.at(graph.slot()):
+    with graph.at(graph.placeholder()):
         return _onto(entries_of(graph, source), kept).with_value(one).combined(graph)
 
 

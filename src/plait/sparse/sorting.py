@@ -58,7 +58,7 @@ def bucketed(graph: Graph, entries: Entries, width: DType, *, numbered: bool) ->
             put(graph, column, [place], cast(item, column.dtype))
 
     each_entry(scatter)
-    return Rows(Segments(pointers, buckets, count, graph.slot()), columns, numbered)
+    return Rows(Segments(pointers, buckets, count, graph.placeholder()), columns, numbered)
 
 
 def _precedes(first: Sequence[Expr], second: Sequence[Expr]) -> Expr:

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from plait.graph.builder import Graph, Slot
+from plait.graph.builder import Graph
+from plait.graph.placeholders import Placeholder
 from plait.graph.values import Array
 from plait.ir import index
 from plait.ir.buffer import Shape
@@ -89,17 +90,29 @@ class Level:
 
 
 class Pattern:
-    """Which entries are stored. What is learnt about it is worked out once, in its slot, and so outside any loop.
+    """Which entries are stored. What is learnt about it is worked out once, in its placeholder, and so outside any loop.
 
     `ordered` says whether coordinates rise within a segment, and `unique` whether no entry is stored twice. None
     means that nobody has looked. Pointers are always valid; coordinates are once it is `checked`.
     """
 
     def __init__(
-        self, levels: Sequence[Level], slot: Slot, *, checked: bool, ordered: bool | None, unique: bool | None
+        self,
+        levels: Sequence[Level],
+        placeholder: Placeholder,
+        *,
+        checked: bool,
+        ordered: bool | None,
+        unique: bool | None,
     ) -> None:
-        self.levels, self.slot, self.checked, self.ordered, self.unique = tuple(levels), slot, checked, ordered, unique
-        slot.trusted.update(level.coordinates.buffer for level in levels if level.coordinates is not None)
+        self.levels, self.placeholder, self.checked, self.ordered, self.unique = (
+            tuple(levels),
+            placeholder,
+            checked,
+            ordered,
+            unique,
+        )
+        placeholder.trusted.update(level.coordinates.buffer for level in levels if level.coordinates is not None)
 
     def positions_before(self, position: Expr, depth: int = 1) -> Expr:
         """How many entries lie before a position of the level at this depth."""
@@ -125,7 +138,7 @@ class Pattern:
     def coordinate(self, graph: Graph, level: Level, position: Expr) -> Expr:
         """For one pass, a test as each is loaded costs a few percent, and a pass of its own would cost a third."""
         assert level.coordinates is not None
-        if graph.certain_since() > self.slot.label:
+        if graph.certain_since() > self.placeholder.label:
             self.check(graph)
         coordinate = cast(level.coordinates.at(position), INT64)
         if self.checked:
@@ -137,7 +150,7 @@ class Pattern:
     def check(self, graph: Graph) -> None:
         if not self.checked:
             self.checked = True
-            with graph.at(self.slot):
+            with graph.at(self.placeholder):
                 for outside in [_any_outside(graph, level) for level in self.levels]:
                     graph.check(~outside, malformed())
 
@@ -148,7 +161,7 @@ class Pattern:
             has_failed = any(
                 kind.startswith("canonical") for kind in graph.facts.doubts
             )  # the next failure is the last
-            with graph.at(self.slot):
+            with graph.at(self.placeholder):
                 kind = (
                     "canonical"
                     if has_failed and f"canonical {number}" not in graph.facts.doubts
@@ -192,11 +205,11 @@ def checked_segments(graph: Graph, pointers: Array, count: Expr, room: Expr) -> 
     first, last = (graph.let(cast(pointers.at(end), INT64)) for end in (ZERO, count))
     graph.check(~graph.let(falls.at()) & index.equal(first, 0) & (last <= room), malformed())
     total = room if graph.guess("pruned", lambda: last >= room) else graph.let(last, extent=True)
-    return Segments(pointers, count, total, graph.slot())
+    return Segments(pointers, count, total, graph.placeholder())
 
 
 def one_segment(graph: Graph, count: Expr, dtype: DType) -> Segments:
-    return Segments(graph.define([constant(2)], lambda k: cast(k * count, dtype)), ONE, count, graph.slot())
+    return Segments(graph.define([constant(2)], lambda k: cast(k * count, dtype)), ONE, count, graph.placeholder())
 
 
 def first_items(array: Array, count: Expr) -> Array:

@@ -1,32 +1,28 @@
-"""`plait.SparseTensor` while a graph is built: its formats, its conversions and the user's own operations."""
+"""`plait.SparseTensor` while a graph is built: its formats and its conversions."""
 
 from __future__ import annotations
 
 import ast
 import functools
-import operator
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from plait.graph.builder import Graph
-from plait.graph.errors import Invalid, Refusal
+from plait.graph.errors import Invalid
 from plait.graph.facts import Facts
-from plait.graph.values import Array, Composite, Scalar, Value, as_scalar, python_number, supported
+from plait.graph.values import Array, Composite, Scalar, Value, as_scalar, python_number
 from plait.ir import index
 from plait.ir.buffer import Shape
-from plait.ir.expression import BOOL, FALSE, INT64, ONE, ZERO, DType, Expr, all_of, cast, constant, select, serials
-from plait.library.arguments import as_array, as_axes, describe, require_shape
+from plait.ir.expression import BOOL, ONE, ZERO, DType, Expr, cast, constant, serials
+from plait.library.arguments import as_array, as_axes, describe
 from plait.library.tables import ATTRIBUTES, LIFTERS, function_named, method
 from plait.sparse.assembly import converted, listed
 from plait.sparse.conversions import ROWS, checked_block, in_format
 from plait.sparse.entries import Entries
-from plait.sparse.kernels import to_sparse
 from plait.sparse.lazy import Lazy, own
 from plait.sparse.matrix import CLASSES, Matrix, extent_of, is_index_array, nominal_format
-from plait.sparse.notation import Access, Apply, Dense, Entry, Index, Needs, Node
+from plait.sparse.notation import Access, Index
 from plait.sparse.storage import (
     COMPRESSED,
     DENSE,
@@ -38,7 +34,6 @@ from plait.sparse.storage import (
     checked_segments,
     malformed,
 )
-from plait.sparse.tracing import Traced
 
 
 class Layout(NamedTuple):
@@ -88,16 +83,18 @@ class Tensor(Composite):
 
     @classmethod
     def computed(cls, graph: Graph, layout: Layout, make: Callable[[], Storage]) -> Tensor:
-        with graph.at(slot := graph.slot()):
+        with graph.at(placeholder := graph.placeholder()):
             storage = make()
-            tensor = cls(layout, storage.shape, own(graph, storage.values, slot.label), Lazy.ready(storage.pattern))
+            tensor = cls(
+                layout, storage.shape, own(graph, storage.values, placeholder.label), Lazy.ready(storage.pattern)
+            )
         levels = storage.pattern.levels
         arrays = (
             [at.segments.pointers for at in levels if at.segments],
             [at.coordinates for at in levels if at.coordinates is not None],
         )
         tensor.arrays = Lazy(
-            graph, lambda graph: tuple(tuple(own(graph, a, slot.label) for a in part) for part in arrays)
+            graph, lambda graph: tuple(tuple(own(graph, a, placeholder.label) for a in part) for part in arrays)
         )
         return tensor
 
@@ -148,7 +145,7 @@ def _read_pattern(
         graph.check(index.equal(size, size if held is None else held.size), malformed())
         levels.append(Level(extent, held, segments))
     graph.check(index.equal(size, values.size), malformed())
-    return Pattern(levels, graph.slot(), checked=False, ordered=True, unique=True)
+    return Pattern(levels, graph.placeholder(), checked=False, ordered=True, unique=True)
 
 
 def _lift(facts: Facts, kind: Any, part: Callable[[str], Value]) -> Tensor | None:
@@ -228,7 +225,7 @@ def _construct(
 
 @method("to_numpy", Tensor)
 def _to_numpy(graph: Graph, tensor: Tensor) -> Array:
-    with graph.at(graph.slot()):
+    with graph.at(graph.placeholder()):
         return Entries.of(graph, tensor.storage(graph)).combined(graph)
 
 
@@ -236,115 +233,7 @@ def _to_numpy(graph: Graph, tensor: Tensor) -> Array:
 def _to_scipy(graph: Graph, tensor: Tensor) -> Matrix:
     storage = tensor.storage(graph)
     name = next((name for name in ("csr", "csc") if storage.format == nominal_format(name, 2)), "coo")
-    with graph.at(graph.slot()):
+    with graph.at(graph.placeholder()):
         if name == "coo" and storage.format.kinds[-1] == DENSE:
             storage = converted(graph, storage, Format.listing(tensor.layout.order))
     return Matrix.of(graph, CLASSES[name, "array"], storage)
-
-
-def _applied(
-    graph: Graph, operands: Sequence[Tensor | Matrix | Array], entry: Callable[..., Entry], needs: Needs, dtype: DType,
-    *, with_indices: bool = False,
-) -> Tensor:  # fmt: skip
-    """An elementwise operation, in the format of the first tensor."""
-    like = next(each for each in operands if isinstance(each, Tensor))
-    for operand in operands:
-        require_shape(graph, operand.shape or like.shape, like.shape, "the operands have different shapes")
-    indices = [Index(extent) for extent in like.shape]
-    order = [indices[axis] for axis in like.layout.order]
-
-    def node(operand: Tensor | Matrix | Array) -> Node:
-        if isinstance(operand, Array):
-            return Dense(tuple(indices[: operand.rank]), operand.at, operand.dtype)
-        return access(graph, stored_operand(graph, operand), indices, order)
-
-    def make() -> Storage:
-        places = [Dense((each,), lambda at: at, INT64) for each in indices if with_indices]
-        root = Apply((*map(node, operands), *places), entry, needs, dtype)
-        return to_sparse(graph, root, order, indices, like.layout.format)
-
-    return Tensor.computed(graph, like.layout, make)
-
-
-def _by_presence(
-    graph: Graph, operands: Sequence[Tensor | Matrix | Array], cases: dict[tuple[int, ...], Value]
-) -> Tensor:
-    """`cases` has a function, or a number, for each set of operands that may be the ones present."""
-    traced = {group: case for group, case in cases.items() if case is not None}
-    numbers = {group: as_scalar(case) for group, case in traced.items()}
-    functions = {
-        group: Traced(graph, case, [operands[k].dtype for k in group])
-        for group, case in traced.items()
-        if numbers[group] is None
-    }
-    constants = {group: number for group, number in numbers.items() if number is not None}
-    kinds = [each.dtype for each in functions.values()] + [
-        each.type() if each.python else each.dtype for each in constants.values()
-    ]
-    dtype = supported(np.result_type(*kinds)) if kinds else operands[0].dtype
-
-    def entry(*entries: Entry) -> Entry:
-        value, stored = constant(0, dtype), FALSE
-        for group in traced:
-            applies = all_of(each.stored if k in group else ~each.stored for k, each in enumerate(entries))
-            if group in constants:
-                own = constants[group].expression
-            else:
-                own = functions[group](*(entries[k].value for k in group), only_if=applies)
-            value, stored = (
-                cast(own, dtype) if stored is FALSE else select(applies, cast(own, dtype), value),
-                stored | applies,
-            )
-        return Entry(value, stored)
-
-    return _applied(graph, operands, entry, tuple(traced), dtype)
-
-
-@method("map", Tensor)
-def _map(graph: Graph, tensor: Tensor, present: Value, absent: Value = None) -> Tensor:
-    if absent is not None and as_scalar(absent) is None:
-        raise Invalid(TypeError("`absent` must be a number or None"))
-    return _by_presence(graph, [tensor], {(0,): present, (): absent})
-
-
-@method("combine", Tensor)
-def _combine(
-    graph: Graph, tensor: Tensor, other: Value, both: Value = None, left: Value = None, right: Value = None
-) -> Tensor:
-    return _by_presence(graph, [tensor, as_operand(graph, other)], {(0, 1): both, (0,): left, (1,): right})
-
-
-@method("select", Tensor)
-def _select(graph: Graph, tensor: Tensor, keep: Value) -> Tensor:
-    test = Traced(graph, keep, [tensor.dtype, *[INT64] * len(tensor.shape)])
-
-    def entry(own: Entry, *indices: Entry) -> Entry:
-        return Entry(own.value, own.stored & cast(test(own.value, *(each.value for each in indices)), BOOL))
-
-    return _applied(graph, [tensor], entry, ((0,),), tensor.dtype, with_indices=True)
-
-
-@method("__operate__", Tensor)
-def _operate(graph: Graph, python_operator: Any, *operands: Value) -> Tensor:
-    """A sum stores the union of the patterns, and a product the intersection."""
-    tensor = next(each for each in operands if isinstance(each, Tensor))
-    if python_operator is operator.neg or (
-        python_operator is operator.mul and any(as_scalar(each) is not None for each in operands)
-    ):
-        values = graph.call(python_operator, *(tensor.values if each is tensor else each for each in operands))
-        return Tensor.computed(graph, tensor.layout, lambda: tensor.storage(graph).with_values(values))
-    if python_operator is not operator.mul and not (
-        python_operator in (operator.add, operator.sub) and operands[0] is tensor
-    ):
-        raise Refusal("sparse tensors have the operators +, - and *")
-    sides = [as_operand(graph, each) for each in operands]
-    operation = Traced(graph, python_operator, [each.dtype for each in sides])
-
-    def entry(a: Entry, b: Entry) -> Entry:
-        if python_operator is operator.mul:
-            return Entry(operation(a.value, b.value), a.stored & b.stored)
-        return Entry(operation(a.or_zero, b.or_zero), a.stored | b.stored)
-
-    return _applied(
-        graph, sides, entry, ((0, 1),) if python_operator is operator.mul else ((0,), (1,)), operation.dtype
-    )
