@@ -24,7 +24,7 @@ from workloads.registry import ARRAY_PEERS, EXPERT_PEERS, REGISTRY
 
 HERE = Path(__file__).parent
 SAVED, PAGE, CHART = HERE / "results.json", HERE.parent / "docs/performance.md", HERE.parent / "docs/performance.svg"
-FAMILIES = ("dense", "small", "fields", "sparse", "solver")
+FAMILIES = ("dense", "small", "fields", "sparse", "sparse_fields", "solver")
 SCRIPTS = ("operations", "latency", "shapes")
 PACKAGES = ("numpy", "scipy", "llvmlite", "jax", "torch", "numba", "taichi", "mkl", "python-graphblas")
 BASES = {"NumPy": ("numpy",), "Best array peer": ARRAY_PEERS, "Best expert": EXPERT_PEERS}

@@ -11,9 +11,9 @@ import timeit
 
 import numpy as np
 import scipy.sparse as sp
-from workloads.matrices import graph, mesh
 
 import plait
+from workloads.matrices import graph, mesh
 
 OPERATIONS = {
     "csr @ vector": lambda a, x: a @ x,

@@ -10,6 +10,7 @@ from plait.ir.index import DIVISIONS
 
 SMALL_EXTENT = 4
 GATHER_COST = 4
+_COSTLY_FUNCTION = 10
 _OWN_COSTS = {"load": 0, "constant": 0, "variable": 0, "sum": 1, "product": 1, "cast": 1, "bitcast": 0, "select": 1}
 _OWN_COSTS |= {"branch": 3, "require": 1, "quotient": 12, "modulus": 12}
 
@@ -37,3 +38,9 @@ def cost(roots: Iterable[Expr], varying: Set[Variable] | None = None) -> int:
             total += _OWN_COSTS[node.op] if node.op in _OWN_COSTS else elementary.cost(node.op, node.args[0].dtype)
             stack += node.args
     return total
+
+
+def has_costly_function(roots: Iterable[Expr]) -> bool:
+    """Whether any one operation, such as `exp`, takes many instructions."""
+    operations = (node for node in walk(roots) if node.op not in _OWN_COSTS and node.args)
+    return any(elementary.cost(node.op, node.args[0].dtype) >= _COSTLY_FUNCTION for node in operations)

@@ -33,7 +33,8 @@ _LARGEST_BODY = 200  # instructions
 # Relative times, fitted to sums, norms, argmax and softmax: starting a loop, and one element that a lane loads, stores
 # or updates alone. Combining the lanes of a row's first sum overlaps with the next row; further ones wait for it.
 _LOOP, _LOAD, _STORE, _UPDATE, _FIRST_FOLD, _FOLD = 5, 1, 2, 6, 7, 60
-_CACHE_LINE, _MOST_LINES = 64, 256
+_CACHE_LINE = 64
+_WIDEST_STEP = 256  # bytes between rows; with 288, waiting for memory made the twin twice as slow as the original
 
 
 def put_short_products_in_lanes(program: ir.Program, vector_bytes: int) -> ir.Program:
@@ -182,24 +183,26 @@ class _ShortRows:
 
     def wins(self) -> Expr:
         along, across = self.costs()
-        return all_of(extent <= self.longest for extent in self.extents) & (across < along)
+        near = all_of(apply("absolute", step) <= _WIDEST_STEP for step, _ in self._streams().values())
+        return all_of(extent <= self.longest for extent in self.extents) & near & (across < along)
 
-    def _prefetches(self) -> ir.Body:
-        """Lanes that each walk a row hide from the hardware that the rows follow one another."""
+    def _streams(self) -> dict[Buffer, tuple[Expr, Expr]]:
+        """For each array in which every lane walks its own row, the step between rows and where a row starts."""
         row, streams = self.loop.variable, {}
         for access in filter(self._is_strided, ir.accesses(self.loop.body)):
             offset = access.value.offset(access.args)
-            if (
-                not offset.buffers
-                and (step := slope(offset, row)) is not None
-                and self.varying.isdisjoint(step.variables)
-            ):
+            step = None if offset.buffers else slope(offset, row)
+            if step is not None and self.varying.isdisjoint(step.variables):
                 streams[access.value] = step, substitute(offset, dict.fromkeys(self.varying - {row}, ZERO))
+        return streams
+
+    def _prefetches(self) -> ir.Body:
+        """Lanes that each walk a row hide from the hardware that the rows follow one another."""
         result: ir.Body = []
-        for buffer, (step, start) in streams.items():
+        for buffer, (step, start) in self._streams().items():
             line, lines = Variable("line"), apply("right_shift", step * self.lanes, _CACHE_LINE.bit_length() - 1)
             hint = ir.Prefetch(buffer, start + step * self.lanes + line * _CACHE_LINE)
-            result.append(ir.For([hint], line, ZERO, select(lines <= _MOST_LINES, lines, 0), generated=True))
+            result.append(ir.For([hint], line, ZERO, lines, generated=True))
         return result
 
     def twin(self) -> ir.For:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from plait.fusion.costs import cost, is_small
+from plait.fusion.costs import cost, has_costly_function, is_small
 from plait.ir import index
 from plait.ir import statement as ir
 from plait.ir.aliasing import Aliases
@@ -16,7 +16,6 @@ from plait.schedule.loops import declared_in, has_loop
 WIDEST_INTERLEAVING = 16  # elements between lanes, up to which whole vectors are loaded and shuffled
 _LARGEST_LANE_BUFFER = 256
 _MOST_LANES = 64
-_WORK_PER_MASKED_GATHER = 36
 _NARROWEST_MASKED = 32  # bytes: narrower vectors have no masked loads
 _TRIVIAL_BODY, _SHORT_BODY, _LONG_BODY = 16, 200, 400  # instructions; memory bounds the first, compile time the last
 
@@ -111,7 +110,7 @@ def _widened(loop: ir.For, vector_bytes: int, aliases: Aliases, most: int) -> ir
     if loop.stop.buffers:
         vectors = min(vectors, 2 if work <= _TRIVIAL_BODY else 1)
         # A row that mostly gathers gains from whole vectors, which break the chain of its sum, but not from a mask.
-        interleaved = vector_bytes < _NARROWEST_MASKED or (interleaved and work < _WORK_PER_MASKED_GATHER)
+        interleaved = vector_bytes < _NARROWEST_MASKED or (interleaved and not has_costly_function(roots))
     lanes = min(native * min(vectors, most), _MOST_LANES)
     # A piece of a loop that holds other loops may be cut anywhere.
     extent = loop.stop - loop.start if loop.whole is None or (has_loop(loop.body) and not loop.across) else loop.whole
