@@ -4,6 +4,7 @@ Importing a module fills the tables in `tables`; capture reaches them through `p
 """
 
 from plait.library import (
+    attributes,
     calculus,
     complex_numbers,
     contractions,
@@ -27,6 +28,7 @@ from plait.library import (
     ranges,
     reductions,
     repeating,
+    reshaping,
     rounding,
     scans,
     scatters,
@@ -36,11 +38,13 @@ from plait.library import (
     special,
     spectra,
     statistics,
+    striding,
     ufuncs,
     views,
 )
 
 __all__ = [
+    "attributes",
     "calculus",
     "complex_numbers",
     "contractions",
@@ -64,6 +68,7 @@ __all__ = [
     "ranges",
     "reductions",
     "repeating",
+    "reshaping",
     "rounding",
     "scans",
     "scatters",
@@ -73,6 +78,7 @@ __all__ = [
     "special",
     "spectra",
     "statistics",
+    "striding",
     "ufuncs",
     "views",
 ]

@@ -21,9 +21,10 @@ from plait.library.joining import concatenate
 from plait.library.ranges import as_numbers
 from plait.library.reductions import reduce_ufunc
 from plait.library.scans import accumulate
+from plait.library.striding import flip
 from plait.library.tables import FUNCTIONS, function, function_named
 from plait.library.ufuncs import as_float, as_operand, call_ufunc, result_dtype
-from plait.library.views import along_axis, flattened, flip, with_rank
+from plait.library.views import along_axis, flattened, with_rank
 
 
 def _neighbours(graph: Graph, ufunc: np.ufunc, array: Array, axis: int) -> Array:

@@ -16,8 +16,9 @@ from plait.ir.expression import ONE, Expr, constant, product
 from plait.library.arguments import as_extent, as_integer
 from plait.library.joining import stack
 from plait.library.repeating import tile
+from plait.library.reshaping import reshape
 from plait.library.tables import FUNCTIONS, function_named
-from plait.library.views import expand_dims, permute, reshape
+from plait.library.views import expand_dims, permute
 
 Groups = list[list[str]]  # the named axes that make up each axis of the array
 

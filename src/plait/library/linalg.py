@@ -18,9 +18,11 @@ from plait.library.contractions import contract, matmul, outer, tensordot
 from plait.library.decompositions import inv
 from plait.library.matrices import Batch, as_matrices
 from plait.library.reductions import reduce_ufunc
+from plait.library.reshaping import reshape
+from plait.library.striding import diagonal
 from plait.library.tables import function, method
 from plait.library.ufuncs import call_ufunc
-from plait.library.views import diagonal, expand_dims, moveaxis, reshape, with_rank
+from plait.library.views import expand_dims, moveaxis, with_rank
 
 
 def _along_last_axis(graph: Graph, value: Value, axis: Value) -> Array:

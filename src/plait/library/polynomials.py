@@ -15,9 +15,10 @@ from plait.ir.expression import FLOAT64, INT64, ONE, ZERO, DType, Expr, apply, c
 from plait.library.arguments import as_array, as_extent, as_flag, as_integer, as_order, concatenate
 from plait.library.folds import fold
 from plait.library.loops import Carried, each_index, put
+from plait.library.striding import flip
 from plait.library.tables import function, function_named
 from plait.library.ufuncs import as_float, as_operand, result_dtype
-from plait.library.views import flip, permute
+from plait.library.views import permute
 
 _LONGEST_UNROLLED = 16
 State = Sequence[Expr]

@@ -16,9 +16,10 @@ from plait.library.arguments import as_array, as_flag, as_integer, replaced
 from plait.library.broadcasting import common_shape, stretch
 from plait.library.indexing import Selection, as_source, checked_positions, scatter
 from plait.library.masks import nonzero
+from plait.library.striding import diagonal
 from plait.library.tables import function, method
 from plait.library.ufuncs import as_operand, assign, into, result_dtype, where
-from plait.library.views import diagonal, flat_unless_axis, flattened, regroup, transpose
+from plait.library.views import flat_unless_axis, flattened, regroup, transpose
 
 
 @function(np.take)
