@@ -61,6 +61,7 @@ class Graph:
         self._filling: Placeholder | None = None
         self._origins: dict[Buffer, tuple[ir.Store, Moment]] = {}
         self._writes = 0
+        self._outer_bodies: list[ir.Body] = []
         self.start = self.placeholder()
         self.certain_since: Callable[[], int] = lambda: -1  # capture knows which objects may still be changed
         self.call: Callable[..., Value]  # capture sets it, for the definitions that take a user's function
@@ -100,6 +101,14 @@ class Graph:
         if (test := condition()) is not TRUE:
             self.emit(ir.Check(test, self.add_exit(WrongGuess(kind)), deferrable=harmless))
         return True
+
+    def remember(self, key: object, thing: object) -> None:
+        """A note that holds only in the rest of this branch or loop."""
+        self.notes[key] = thing, self.body
+
+    def recall(self, key: object) -> Any:
+        thing, body = self.notes.get(key, (None, None))
+        return thing if any(body is each for each in (*self._outer_bodies, self.body)) else None
 
     def now(self) -> Moment:
         return Moment(next(serials), self._writes)
@@ -141,12 +150,13 @@ class Graph:
 
     @contextmanager
     def inside(self, body: ir.Body) -> Iterator[None]:
-        outer, self.body = self.body, body
+        self._outer_bodies.append(self.body)
+        self.body = body
         self._forget()
         try:
             yield
         finally:
-            self.body = outer
+            self.body = self._outer_bodies.pop()
             self._forget()
 
     def _forget(self) -> None:

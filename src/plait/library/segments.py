@@ -67,14 +67,15 @@ def running_totals(graph: Graph, count: Expr, length: Element, dtype: DType = IN
 def note_pointers(graph: Graph, pointers: Array, segments: Callable[[], Segments]) -> None:
     """Records that an array holds the pointers of a matrix, for the idioms that are written over it."""
     if graph.facts.trusting and pointers.index_map is None:
-        graph.notes[Segments, pointers.buffer] = segments
+        graph.remember((Segments, pointers.buffer), segments)
 
 
 def _known_segments(graph: Graph, element: Expr, count: Expr, spelled: Callable[[Array], Expr]) -> Segments | None:
     """The segments whose pointers, put into `spelled`, give just this element."""
     for buffer in element.buffers:
-        if (Segments, buffer) in graph.notes and spelled(Array(buffer, buffer.shape)) is element:
-            segments: Segments = graph.notes[Segments, buffer]()
+        known = graph.recall((Segments, buffer))
+        if known is not None and spelled(Array(buffer, buffer.shape)) is element:
+            segments: Segments = known()
             return segments if graph.facts.prefer(index.equal(segments.count, count)) else None
     return None
 

@@ -67,11 +67,12 @@ def _from_compressed(graph: Graph, kind: Any, data: Array, given: Value, shape: 
             :: -1 if kind._format == "csc" else 1
         ]
     matrix = Matrix.holding(graph, kind, shape, data, [indices, indptr])
-    known: Matrix | None = graph.notes.get((Matrix, indices.buffer, indptr.buffer))
+    known: Matrix | None = graph.recall((Matrix, indices.buffer, indptr.buffer))
     if known is not None and known.format == kind._format and indices.index_map is indptr.index_map is None:
         sizes = zip((*shape, data.size), (*known.shape, indices.size))
         if all(graph.facts.prefer(index.equal(*pair)) for pair in sizes):
             matrix.layout = known.layout
+            known.share(graph)
     level = matrix.storage(graph).pattern.levels[1]
     assert level.segments is not None
     matrix.data = Lazy.ready(first_items(data, level.segments.total))
@@ -114,7 +115,9 @@ def _construct(
     if (block and name != "bsr") or wanted == np.float16:
         raise Refusal(f"{kind.__name__} is not supported with these arguments")
     if isinstance(arg1, Matrix):
-        matrix = as_format(graph, arg1, name, copy=copy and name in ("coo", arg1.format), block=block).alike(kind)
+        if (matrix := as_format(graph, arg1, name, copy=copy and name in ("coo", arg1.format), block=block)) is arg1:
+            matrix.share(graph)
+        matrix = matrix.alike(kind)
         if wanted is not None and wanted != matrix.dtype:
             matrix = with_data(graph, matrix, lambda data: _kept(graph, data, wanted, False))
     elif name == "dia":

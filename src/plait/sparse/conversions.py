@@ -18,7 +18,7 @@ from plait.sparse.entries import Entries
 from plait.sparse.lazy import Lazy
 from plait.sparse.matrix import Matrix, nominal_format
 from plait.sparse.notation import Access, Apply, Index, Node, Reduce
-from plait.sparse.storage import COMPRESSED, Format, Level, Pattern, Storage, index_dtype, malformed
+from plait.sparse.storage import COMPRESSED, Format, Level, Pattern, Storage, first_items, index_dtype, malformed
 
 ROWS = nominal_format("csr", 2)
 _LARGEST_FUSED = 6  # operands in one kernel, beyond which a merge runs out of registers
@@ -95,12 +95,24 @@ def _in_format(graph: Graph, matrix: Matrix, layout: Format, ordered: bool, uniq
 
 
 def deduplicated(graph: Graph, matrix: Matrix) -> Storage:
-    """What a function that is not linear must see."""
-    storage = matrix.storage(graph)
-    if matrix.format != "coo":
-        return converted(graph, storage, storage.format, ordered=matrix.format == "bsr")
-    by_rows = storage.format == ROWS
-    return converted(graph, storage, ROWS if by_rows else nominal_format("coo", matrix.rank), ordered=not by_rows)
+    """What a function that is not linear must see. As in SciPy, a matrix made here stays that way."""
+    source = matrix.now(graph)
+    with graph.at(graph.placeholder()):
+        storage = source.storage(graph)
+        is_listed = matrix.format == "coo" and storage.format != ROWS
+        layout = nominal_format("coo", matrix.rank) if is_listed else storage.format
+        summed = converted(graph, storage, layout, ordered=is_listed or matrix.format == "bsr")
+    if summed is not storage and matrix.is_mutable(graph):
+        matrix.become(Matrix.of(graph, matrix.type, summed, matrix.block))
+    return summed
+
+
+def widened(graph: Graph, storage: Storage, dtype: DType) -> Storage:
+    """SciPy's kernels convert duplicates before they add them."""
+    values = storage.values
+    return storage.with_values(
+        values if values.dtype == dtype else graph.define(values.shape, lambda p: cast(values.at(p), dtype))
+    )
 
 
 def working_format(axes: Sequence[int]) -> Format:
@@ -114,14 +126,18 @@ def can_fuse(matrix: Matrix, axes: Sequence[int]) -> bool:
     return formula.axes == tuple(axes) and formula.size <= _LARGEST_FUSED
 
 
-def as_node(graph: Graph, matrix: Matrix, axes: Sequence[int], indices: Sequence[Index], *, merged: bool) -> Node:
-    """An operand, with its indices in the order of these axes. Only a canonical one can be `merged` as it is."""
+def as_node(
+    graph: Graph, matrix: Matrix, axes: Sequence[int], indices: Sequence[Index], *, merged_as: DType | None
+) -> Node:
+    """An operand, with its indices in the order of these axes. Only a canonical one can be merged as it is."""
     if matrix.formula is not None and can_fuse(matrix, axes):
         return matrix.formula.node(*indices)
     if len(axes) != 2:
-        return Access(in_format(graph, matrix, working_format(axes), ordered=merged, unique=merged), tuple(indices))
-    access = Access(in_format(graph, matrix, working_format(axes)), tuple(indices))
-    return located(access) if merged and not access.storage.pattern.is_canonical(graph) else access
+        return Access(in_format(graph, matrix, working_format(axes), ordered=True, unique=True), tuple(indices))
+    storage = in_format(graph, matrix, working_format(axes))
+    if merged_as is None or storage.pattern.is_canonical(graph):
+        return Access(storage, tuple(indices))
+    return located(Access(widened(graph, storage, merged_as), tuple(indices)))
 
 
 def located(node: Node) -> Node:
@@ -152,6 +168,22 @@ def result(
     )
 
 
+def as_listing(graph: Graph, source: Matrix, *, shares: bool) -> Matrix:
+    """COO with the entries in the same order. It `shares` the values and the minor indices, or else copies them."""
+    storage = source.storage(graph)
+    listing = Matrix.of(graph, source.kind_for("coo"), storage)
+    if shares:
+        own_arrays, minor = listing.arrays, storage.format.axes[-1]
+
+        def arrays(graph: Graph) -> tuple[Array, ...]:
+            shared = first_items(source.arrays.get(graph)[0], storage.count)
+            return tuple(shared if axis == minor else each for axis, each in enumerate(own_arrays.get(graph)))
+
+        listing.data, listing.arrays = Lazy.ready(storage.values), Lazy(graph, arrays)
+        source.share(graph)
+    return listing
+
+
 def as_format(graph: Graph, matrix: Matrix, name: str | None, *, copy: bool = False, block: Shape = ()) -> Matrix:
     if name is None or (name == matrix.format and block in ((), matrix.block)):
         return copied(graph, matrix) if copy else matrix
@@ -162,10 +194,7 @@ def as_format(graph: Graph, matrix: Matrix, name: str | None, *, copy: bool = Fa
     checked_block(graph, matrix.shape, block)
     source = matrix.now(graph)
     if name == "coo" and matrix.format != "dia":
-        coo = Matrix.of(graph, matrix.kind_for(name), source.storage(graph))
-        if not copy and matrix.format != "bsr":
-            coo.data = Lazy.ready(source.storage(graph).values)
-        return coo
+        return as_listing(graph, source, shares=not copy and matrix.format != "bsr")
     layout = nominal_format("csc" if name == "csc" else "csr", matrix.rank)
     return result(graph, matrix, name, matrix.shape, matrix.dtype, lambda _: in_format(graph, source, layout), block)
 
@@ -178,8 +207,7 @@ def with_data(graph: Graph, matrix: Matrix, change: Callable[[Array], Array], *,
         changed = Matrix.holding(graph, matrix.type, matrix.shape, change(source.data.get(graph)), arrays)
         changed.offsets = matrix.offsets
         return changed
-    with graph.at(graph.placeholder()):
-        storage = deduplicated(graph, source) if summed else source.storage(graph)
+    storage = deduplicated(graph, matrix) if summed else source.storage(graph)
     values = change(storage.values)
     changed = Matrix.of(graph, matrix.type, replace(storage, values=values), matrix.block)
     changed.data = changed.data if matrix.block else Lazy.ready(values)
@@ -211,6 +239,7 @@ def transposed(graph: Graph, matrix: Matrix, axes: Sequence[int]) -> Matrix:
         return old._replace(axes=tuple(axes.index(axis) for axis in old.axes)), pattern
 
     twin = source.alike(matrix.kind_for({"csr": "csc", "csc": "csr"}.get(matrix.format, "coo")))
+    source.share(graph)
     twin.shape, twin.layout = tuple(shape), Lazy(graph, layout)
     if matrix.format == "coo":
         twin.arrays = Lazy(graph, lambda graph: tuple(source.arrays.get(graph)[axis] for axis in axes))

@@ -137,7 +137,8 @@ def column_sums(graph: Graph, matrix: Matrix, term: Callable[[Expr], Expr]) -> A
 
 def between_diagonals(graph: Graph, name: str, first: Matrix, second: Matrix) -> Matrix:
     """The sum or difference, which is DIA again."""
-    if first.offsets is None or second.offsets is None or (name == "subtract" and first.dtype.kind == "b"):
+    is_known = graph.facts.trusting and not (name == "subtract" and first.dtype.kind == "b")
+    if first.offsets is None or second.offsets is None or not is_known:
         raise Refusal("DIA matrices are added in Python, unless they are made in the function")
     require_shape(graph, second.shape, first.shape, "inconsistent shapes")
     own, dtype = (first.offsets, second.offsets), supported(np.result_type(first.dtype, second.dtype))

@@ -21,6 +21,7 @@ from plait.library.protocols import operate, truth
 from plait.library.ufuncs import call_ufunc
 from plait.sparse.conversions import (
     as_format,
+    as_listing,
     as_node,
     in_format,
     located,
@@ -115,7 +116,7 @@ def _largest(graph: Graph, node: Node) -> Expr | None:
 
 
 def _can_be_skipped(graph: Graph, node: Node) -> bool:
-    """Whether a factor matters only where the other is stored. Zero times infinity is not zero, so it must be finite."""
+    """Whether a factor matters only where the other is stored. It must be finite, as 0 * inf is not 0."""
     floats = [each.dtype for each in node.walk() if each.dtype.kind not in "biu"]
     if not floats:
         return True
@@ -148,7 +149,7 @@ def between_sparse(graph: Graph, name: str, first: Matrix, second: Matrix) -> Ma
         return Entry.unless_zero(operation(cast(a.or_zero, common), cast(b.or_zero, common)))
 
     def node(*indices: Index) -> Node:
-        operands = [as_node(graph, each, axes, indices, merged=True) for each in (left, right)]
+        operands = [as_node(graph, each, axes, indices, merged_as=common) for each in (left, right)]
         mask = int(not isinstance(operands[0], Access) or isinstance(operands[1], Access))
         if name != "multiply" or len(axes) != 2 or not _can_be_skipped(graph, operands[1 - mask]):
             return Apply(tuple(operands), entry, _UNION, dtype, moderate=True)
@@ -228,6 +229,7 @@ def times_dense(graph: Graph, matrix: Matrix, dense: Array) -> Any:
     storage = source.storage(graph)
     factors = sampled(graph, stretch(graph, dense, matrix.shape), storage.count, lambda p: storage.indices_at(graph, p))
     values = call_ufunc(graph, np.multiply, storage.values, factors)
-    product = Matrix.of(graph, matrix.kind_for("coo"), storage.with_values(values))
+    product = as_listing(graph, source, shares=matrix.format == "csr")
+    product.dtype = values.dtype
     product.data = Lazy.ready(values)
     return product

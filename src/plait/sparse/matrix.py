@@ -16,7 +16,6 @@ import numpy as np
 import scipy.sparse as sp
 
 from plait.graph.builder import Graph, Moment
-from plait.graph.errors import Refusal
 from plait.graph.facts import Facts
 from plait.graph.values import Array, Composite, Scalar, Value, python_number
 from plait.ir import index
@@ -165,13 +164,19 @@ class Matrix(Composite):
         """The index arrays, for the user's own code. What is built from them again finds the same pattern."""
         arrays, layout = self.arrays.get(graph), self.layout
         if self.format in ("csr", "csc") and self.rank == 2 and graph.facts.trusting and not self.is_merged:
-            graph.notes[Matrix, arrays[0].buffer, arrays[1].buffer] = self.alike()
+            graph.remember((Matrix, arrays[0].buffer, arrays[1].buffer), self.alike())
             note_pointers(graph, arrays[1], lambda: _segments(layout.get(graph)[1]))
         return arrays
 
-    def require_mutable(self, graph: Graph) -> None:
-        if not self.is_local or self.serial < graph.certain_since():
-            raise Refusal("a sparse matrix from elsewhere is changed in Python", array_work=False)
+    def is_mutable(self, graph: Graph) -> bool:
+        return self.is_local and self.serial > graph.certain_since()
+
+    def share(self, graph: Graph) -> None:
+        """Notes that another matrix has its index arrays."""
+        graph.notes["shared", self.arrays] = True
+
+    def is_shared(self, graph: Graph) -> bool:
+        return ("shared", self.arrays) in graph.notes
 
     def become(self, other: Matrix) -> None:
         vars(self).update(vars(other), serial=self.serial)

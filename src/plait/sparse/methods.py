@@ -92,7 +92,8 @@ def stored_count(graph: Graph, matrix: Matrix) -> Value:
 def _assign(graph: Graph, matrix: Matrix, name: str, value: Value) -> None:
     if name in ("data", *_POSITIONS) and value is ATTRIBUTES[Matrix, name](graph, matrix):
         return
-    matrix.require_mutable(graph)
+    if not matrix.is_mutable(graph):
+        raise Refusal("a sparse matrix from elsewhere is changed in Python", array_work=False)
     data, arrays = matrix.data.get(graph), list(matrix.arrays.get(graph))
     if name == "data" and isinstance(value, Array) and value.rank == data.rank:
         if value.shape == data.shape or all(map(graph.facts.decide, map(index.equal, value.shape, data.shape))):
@@ -121,7 +122,9 @@ def _in_place(
         f"private at {graph.location}",
         [source.data.get(graph), *(source.arrays.get() if source.arrays.is_made else ())],
     )
-    is_new = matrix.is_local and min(matrix.serial, *(each.buffer.serial for each in old)) > since
+    is_new = (
+        matrix.is_mutable(graph) and not matrix.is_shared(graph) and min(each.buffer.serial for each in old) > since
+    )
     with graph.at(graph.placeholder()):
         storage = change(source) if is_new and kind not in graph.facts.doubts else None
         if storage is None and not is_idle(source):

@@ -73,13 +73,12 @@ def _matmul(graph: Graph, first: Value, second: Value) -> Value:
 
 
 def _plus_dense(graph: Graph, matrix: Matrix, dense: Array) -> Array:
-    whole = stretch(graph, dense, matrix.shape)
-    order = {"csr": "C", "csc": "F"}.get(matrix.format, "K")
-    total = new_array(graph, whole, common_dtype(matrix, dense), order=order)
-    if as_order(graph, "K", total) not in (as_order(graph, "C", total), as_order(graph, "F", total)):
-        raise Refusal("this layout of the dense operand is not supported")
-    source = matrix.now(graph)
+    source, whole = matrix.now(graph), stretch(graph, dense, matrix.shape)
     with graph.at(graph.placeholder()):
+        order = {"csr": "C", "csc": "F"}.get(matrix.format, "K")
+        total = new_array(graph, whole, common_dtype(matrix, dense), order=order)
+        if as_order(graph, "K", total) not in (as_order(graph, "C", total), as_order(graph, "F", total)):
+            raise Refusal("this layout of the dense operand is not supported")
         return entries_of(graph, source).combined_into(graph, total)
 
 

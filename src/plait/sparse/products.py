@@ -13,7 +13,7 @@ from plait.ir.expression import BOOL, ONE, DType, Expr, apply, branch, cast, con
 from plait.ir.rewrite import Substitution
 from plait.library.arguments import require_shape
 from plait.library.views import permute
-from plait.sparse.assembly import add
+from plait.sparse.assembly import add, converted
 from plait.sparse.conversions import (
     as_format,
     as_node,
@@ -23,6 +23,7 @@ from plait.sparse.conversions import (
     main_diagonal,
     result,
     transposed,
+    widened,
     without_zeros,
     working_format,
 )
@@ -77,7 +78,7 @@ def _along(graph: Graph, matrix: Matrix, axis: int, dense: Array) -> Array:
 
 
 def _as_stencil(graph: Graph, matrix: Matrix, entries: Entries) -> Array:
-    """A few diagonals are added one after another, in one elementwise pass whose vectors need masks only at its ends."""
+    """A few diagonals are added in turn, in one elementwise pass whose vectors need masks only at its ends."""
     [offsets], (row, diagonal, *columns) = matrix.arrays.get(graph), entries.axes
     numbers = [constant(number) for number in range(graph.facts.pin(entries.extents[1]) or 0)]
     named = {offsets.locate([number]): graph.let(offsets.at(number)) for number in numbers}
@@ -114,7 +115,8 @@ def _scaled_lines(
     graph: Graph, matrix: Matrix, axes: tuple[int, ...], axis: int, factors: Array, dtype: DType
 ) -> Storage:
     """A product with a diagonal matrix keeps the pattern, and its values fuse with their neighbours."""
-    storage = in_format(graph, matrix, working_format(axes), unique=True)
+    layout = working_format(axes)
+    storage = converted(graph, widened(graph, in_format(graph, matrix, layout), dtype), layout, ordered=False)
 
     def element(p: Expr) -> Expr:
         factor = factors.at(storage.indices_at(graph, p)[axis])
@@ -143,7 +145,7 @@ def between_matrices(graph: Graph, first: Matrix, second: Matrix) -> Matrix:
         walked, picked = (left, right) if axes == (0, 1) else (right, left)
         summed = Index(first.shape[1])
         operands = [
-            as_node(graph, walked, axes, (outer, summed), merged=False),
+            as_node(graph, walked, axes, (outer, summed), merged_as=None),
             Access(in_format(graph, picked, working_format(axes)), (summed, inner)),
         ]
         return Reduce(_product_node(operands, dtype), (summed,), add, constant(0, dtype), drops=name != "bsr")

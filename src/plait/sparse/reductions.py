@@ -35,7 +35,6 @@ from plait.library.tables import FUNCTIONS, METHODS, OVERRIDES, method
 from plait.library.views import regroup
 from plait.sparse.assembly import add, listed
 from plait.sparse.conversions import (
-    ROWS,
     as_format,
     can_fuse,
     deduplicated,
@@ -72,7 +71,16 @@ def _shaped(graph: Graph, matrix: Matrix, kept: Sequence[int], array: Array) -> 
     return DenseMatrix(regroup(array, [extent if axis in kept else ONE for axis, extent in enumerate(matrix.shape)]))
 
 
-def _total(graph: Graph, matrix: Matrix, kept: Sequence[int], dtype: DType, term: Callable[[Expr], Expr]) -> Array:
+def _total(
+    graph: Graph,
+    matrix: Matrix,
+    kept: Sequence[int],
+    dtype: DType,
+    term: Callable[[Expr], Expr],
+    *,
+    summed: bool = False,
+) -> Array:
+    """If `summed`, duplicates are added in their own dtype first."""
     source, formula = matrix.now(graph), matrix.formula
     with graph.at(graph.placeholder()):
         if formula is not None and can_fuse(source, formula.axes) and list(kept) in ([], [formula.axes[0]]):
@@ -85,8 +93,8 @@ def _total(graph: Graph, matrix: Matrix, kept: Sequence[int], dtype: DType, term
         else:
             if kept or matrix.format == "dia":
                 entries = _onto(entries_of(graph, source), kept)
-            else:  # duplicates of bools and short integers are added in their own dtype first
-                values = (deduplicated(graph, source) if matrix.dtype.kind in "biu" else source.storage(graph)).values
+            else:
+                values = (deduplicated(graph, source) if summed else source.storage(graph)).values
                 entries = _onto(Entries.of_dense(graph, values, [0]), ())
             in_registers = all(at in entries.axes for at in entries.indices)
             working = FLOAT64 if dtype == FLOAT32 and in_registers else dtype
@@ -99,7 +107,7 @@ def _sum(graph: Graph, matrix: Matrix, axis: Value = None, dtype: Value = None) 
     kept, natural = _kept_axes(graph, matrix, axis), supported(np.zeros(1, matrix.dtype).sum().dtype)
     wanted = as_dtype(dtype, natural)
     working = wanted if not kept and matrix.format != "dia" else natural
-    total = _total(graph, matrix, kept, working, lambda value: cast(value, working))
+    total = _total(graph, matrix, kept, working, lambda value: cast(value, working), summed=matrix.dtype.kind in "biu")
     return _shaped(graph, matrix, kept, graph.define(total.shape, lambda *at: cast(total.at(*at), wanted)))
 
 
@@ -126,11 +134,11 @@ def _require_elements(graph: Graph, matrix: Matrix, kept: Sequence[int]) -> Expr
 
 
 def _extreme(name: str, graph: Graph, matrix: Matrix, axis: Value = None, *, explicit: Value = False) -> Value:
-    kept, source = _kept_axes(graph, matrix, axis), matrix.now(graph)
+    kept = _kept_axes(graph, matrix, axis)
     size, name = _require_elements(graph, matrix, kept), name if matrix.dtype.kind == "f" else name.replace("fm", "m")
     combiner = Combiner({"max": "maximum", "min": "minimum"}.get(name, name))
+    storage = deduplicated(graph, matrix)
     with graph.at(graph.placeholder()):
-        storage = deduplicated(graph, source)
         entries = _onto(Entries.of(graph, storage) if kept else Entries.of_dense(graph, storage.values, [0]), kept)
         best, counts = entries.combined(graph, combiner), entries.with_value(ONE).combined(graph)
 
@@ -228,10 +236,8 @@ def _trace(graph: Graph, matrix: Matrix, offset: Value = 0) -> Value:
 
 @method("count_nonzero", Matrix)
 def _count_nonzero(graph: Graph, matrix: Matrix) -> Value:
-    source = matrix.now(graph)
-    with graph.at(graph.placeholder()):
-        values = (in_format(graph, source, ROWS) if matrix.format == "dia" else deduplicated(graph, source)).values
-    return FUNCTIONS[np.count_nonzero](graph, values)
+    rows = as_format(graph, matrix, "csr") if matrix.format == "dia" else matrix
+    return FUNCTIONS[np.count_nonzero](graph, deduplicated(graph, rows).values)
 
 
 @method("getnnz", Matrix)

@@ -53,9 +53,9 @@ def _along_rows(graph: Graph, store: ir.Store, summed: list[Variable]) -> dict[B
     copies: dict[Buffer, Callable[..., Expr]] = {}
     for load in ir.loads(store):
         factor = load.value
-        if len(factor.shape) == 2 and summed[-1:] == [load.args[factor.order[0]]] and len(summed) == 1:
-            if sum(other.value is factor for other in ir.loads(store)) == 1:
-                copies[factor] = graph.define(factor.shape, factor.load, factor.order[::-1]).at
+        is_alone = sum(other.value is factor for other in ir.loads(store)) == 1
+        if is_alone and len(factor.shape) == 2 and summed == [load.args[factor.order[0]]]:
+            copies[factor] = graph.define(factor.shape, factor.load, factor.order[::-1]).at
     return copies
 
 

@@ -90,7 +90,7 @@ class Level:
 
 
 class Pattern:
-    """Which entries are stored. What is learnt about it is worked out once, in its placeholder, and so outside any loop.
+    """Which entries are stored. What is learnt about it is worked out once, where it is made, not in a loop.
 
     `ordered` says whether coordinates rise within a segment, and `unique` whether no entry is stored twice. None
     means that nobody has looked. Pointers are always valid; coordinates are once it is `checked`.
