@@ -36,7 +36,7 @@ class Driver:
 
     def __init__(self, simulated):
         self.simulated, self.memory, self.calls = simulated, Simulator(), []
-        self.queues = {1: collections.deque(), USERS_STREAM: collections.deque()}
+        self.queues = {stream: collections.deque() for stream in (1, 2, USERS_STREAM)}
         self.modules, self.functions, self.live = {}, [], {}
         self.failures, self.capability, self.initialised = {}, 8, False
         self._thread, self._converted = threading.local(), set()
@@ -121,7 +121,10 @@ class Driver:
         return bindings.CUdeviceptr(address)
 
     def _cuMemFreeAsync(self, address, stream):
-        assert self.live.pop(address) == stream
+        """Stream 2 is another one in each thread. The legacy stream, 1, waits for them all."""
+        made_on = self.live.pop(address)
+        assert stream == (1 if made_on == 2 else made_on)
+        stream = made_on
         self.queues[stream].append(lambda: self.memory.free(address, stream))
 
     def _cuMemsetD8Async(self, address, value, size, stream):

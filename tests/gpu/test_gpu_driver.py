@@ -127,6 +127,76 @@ def test_an_old_lender_is_written_to_only_if_it_allows_that(driver, cupy, read_o
     np.testing.assert_array_equal(x.get(), grid(9) + (not read_only))
 
 
+def lender(cupy, name, accepts):
+    """Another library's kind of array. It reads results at once, as NumPy arrays, and only with some strides."""
+
+    def from_dlpack(loan):
+        result = cupy.from_dlpack(loan).get().copy()
+        assert accepts(loan.result), "the library would refuse it, or abort"
+        return result
+
+    library = types.SimpleNamespace(__name__=name, from_dlpack=from_dlpack, arange=np.arange)
+    library.cuda = types.SimpleNamespace(current_stream=lambda _: types.SimpleNamespace(cuda_stream=0))
+
+    class Array:
+        def __init__(self, values):
+            self.inner = cupy.asarray(values)
+            self.get, self.__dlpack__ = self.inner.get, self.inner.__dlpack__
+            self.get()
+
+        def __dlpack_device__(self):
+            return 2, 0
+
+        def __array_namespace__(self):
+            return library
+
+    return Array
+
+
+@pytest.mark.parametrize("name", ["torch", "jax"])
+def test_results_have_strides_that_their_library_accepts(driver, cupy, name):
+    def accepts(array):
+        return min(array.strides) >= 0 and (name == "torch" or array.flags.c_contiguous or array.flags.f_contiguous)
+
+    def function(x):
+        y = x + 1
+        return y[::-1, 1::2], y[:, 2:5], x[:, ::-1], y.T
+
+    results = plait.jit(function, strict=True)(lender(cupy, name, accepts)(grid(6, 7)))
+    for got, want in zip(results, function(grid(6, 7)), strict=True):
+        np.testing.assert_array_equal(got, want)
+
+
+@pytest.mark.parametrize("name", ["torch", "jax"])
+def test_a_call_waits_if_a_lender_works_on_another_stream(driver, cupy, name):
+    def function(out, x):
+        out += x
+
+    out, x = cupy.asarray(grid(9)), lender(cupy, name, None)(grid(9))
+    plait.jit(function, strict=True)(out, x)
+    assert not any(driver.queues.values()), "its library may now reuse the memory of x"
+    np.testing.assert_array_equal(out.get(), 2 * grid(9))
+
+
+def test_memory_of_a_threads_own_stream_can_be_freed_by_any_thread(driver, cupy):
+    x = cupy.asarray(grid(9))
+    x.get()
+    cupy.cuda.get_current_stream = lambda _: types.SimpleNamespace(ptr=2)
+    np.testing.assert_array_equal(plait.jit(lambda x: x + 1, strict=True)(x).get(), grid(9) + 1)
+    assert "cuMemFreeAsync" in driver.calls
+
+
+def test_a_lazily_negated_tensor_is_left_to_its_library(driver, cupy):
+    class Negated(cupy.ndarray):
+        def is_neg(self):
+            return True
+
+        def __add__(self, other):
+            return "run by the library"
+
+    assert plait.jit(lambda x: x + 1)(Negated(cupy.asarray(grid(9)).layout)) == "run by the library"
+
+
 def test_a_solver_waits_once_a_step(driver, cupy):
     def function(x):
         steps = 0

@@ -55,6 +55,50 @@ def test_reductions_keep_the_first_nan_and_accept_no_rows(on_gpu):
     on_gpu(lambda x: (x.sum(), x.sum(axis=0)), (x[:0],))
 
 
+def decay(x):
+    for row in range(1, len(x)):
+        x[row] += x[row - 1] / 2
+
+
+def drift(x):
+    for row in range(1, len(x)):
+        x[row, 1:] += x[row - 1, :-1] / 2
+
+
+def pairs(x):
+    for row in range(len(x) - 1):
+        x[row : row + 2] = x[row : row + 2] / 2 + 1
+
+
+@pytest.mark.parametrize("function", [lambda x: x.cumsum(axis=0), lambda x: np.maximum.accumulate(x), decay])
+def test_a_recurrence_down_the_rows_gets_a_thread_for_each_column(on_gpu, function, monkeypatch):
+    on_gpu(function, (grid(9, 300),), (grid(40, 7),), (grid(5, 6, 7),), (grid(9, 8)[:0],), exact=True)
+    monkeypatch.setattr("plait.gpu.kernels.MOST_BLOCKS", 1000)
+    kernel = schedule_of(function, grid(6, 5000)).kernels[-1]
+    assert kernel.threads >= 5000
+
+
+@pytest.mark.parametrize("function", [drift, pairs])
+def test_a_recurrence_whose_columns_meet_keeps_its_order(on_gpu, function):
+    on_gpu(function, (grid(9, 300),), (grid(7, 6, 30),), exact=True)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (x.argmax(axis=0), x.std(axis=1), x.mean(axis=0)),
+        lambda x: (x - x.max(axis=1, keepdims=True)).argmin(axis=0),
+        lambda x: (x.sum(axis=0), x.sum(axis=1)),
+    ],
+)
+def test_column_reductions_beside_row_reductions_need_neither_atomics_nor_one_block(on_gpu, function, monkeypatch):
+    on_gpu(function, (grid(70, 37),), (grid(5, 300),), (grid(300, 6),))
+    monkeypatch.setattr("plait.gpu.kernels.MOST_BLOCKS", 1000)
+    explanation = schedule_of(function, grid(900, 200))
+    assert "atom" not in explanation.ir("ptx")
+    assert max(kernel.threads for kernel in explanation.kernels) > 900
+
+
 def test_a_transpose_goes_through_a_tile(on_gpu):
     def function(x, y):
         return np.ascontiguousarray(x.transpose(0, 2, 1)) + y

@@ -12,7 +12,7 @@ import numpy as np
 
 from plait.gpu.device import Device, Kernel, Matrix
 from plait.gpu.errors import DeviceError
-from plait.gpu.memory import Block, Copies, Loan, Stream, check_aligned, current_stream
+from plait.gpu.memory import Block, Copies, Loan, Stream, check_aligned, current_stream, is_ordered
 from plait.gpu.statements import STATUS_WORDS
 from plait.runtime import Slot, load_plan
 from plait.runtime.cuda_arrays import DeviceArray, cuda_ordinal, layout_of
@@ -135,6 +135,8 @@ class Program:
             try:
                 out, sources = self._run(call, values, layouts)
             finally:
+                if ordinal is not None and not is_ordered([values[k] for k in self.lent], ordinal, stream):
+                    device.wait(stream.handle)
                 for k in self.written if call.started else ():
                     if k in self.copied:
                         copies.write_back(values[k])

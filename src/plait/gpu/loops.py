@@ -30,7 +30,7 @@ COLUMN_THREADS = 1 << 17
 _FEWEST_ROWS = 16  # in a thread's part of a column
 
 
-def _around(loops: list[ir.For], body: ir.Body) -> ir.For:
+def around(loops: list[ir.For], body: ir.Body) -> ir.For:
     for loop in reversed(loops):
         body = [replace(loop, body=body)]
     assert isinstance(body[0], ir.For)
@@ -106,8 +106,8 @@ def in_columns(analysis: Analysis, loop: ir.For) -> ir.Body | None:
     return [
         ir.Let(count, apply("minimum", ceiling(rows, _FEWEST_ROWS), most)),
         *map(ir.Declare, arrays.values()),
-        _around(loops, first),
-        ir.If(count > 0, [Copier({}).statement(_around([replace(each, across=False) for each in kept], second))]),
+        around(loops, first),
+        ir.If(count > 0, [Copier({}).statement(around([replace(each, across=False) for each in kept], second))]),
     ]
 
 
@@ -151,4 +151,4 @@ def _tiled(nest: list[ir.For], outer: ir.For, staged: list[Expr]) -> ir.For:
     fill: ir.Body = [ir.Store((tile,), (along, down), (load,)) for load, tile in buffers.items()]
     use = map_body(last.body, Substitution(loads={load.value: redirect(load.value) for load in staged}))
     body = [*map(ir.Declare, buffers.values()), over_tile(fill, along, down), over_tile(use, down, along)]
-    return _around([tiles.get(each, each) for each in nest], body)
+    return around([tiles.get(each, each) for each in nest], body)

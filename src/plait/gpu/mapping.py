@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from plait.gpu import loops, scans, scatters
+from plait.gpu import columns, loops, scans, scatters
 from plait.gpu.analysis import Analysis, bound_in, is_known, loops_in, trips
 from plait.gpu.kernels import grid_kernel
 from plait.gpu.statements import Serial
@@ -58,7 +58,7 @@ class _Mapper:
             return self.body(rewritten)
         if not analysis.fits_kernel(loop):
             return None
-        if (rewritten := loops.in_columns(analysis, loop)) is not None:
+        if (rewritten := loops.in_columns(analysis, loop) or columns.apart_from_rows(analysis, loop)) is not None:
             return self.body(rewritten)
         if not analysis.can_spread(loop):
             return None

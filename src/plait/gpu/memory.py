@@ -16,7 +16,7 @@ from plait.runtime.cuda_arrays import CUDA, DeviceArray, capsule_of, device_arra
 
 Array = np.ndarray[Any, Any]
 BYTE = np.dtype(np.uint8)
-LEGACY_STREAM = 1  # CUDA's and DLPack's number for the default stream
+LEGACY_STREAM, PER_THREAD_STREAM = 1, 2  # CUDA's and DLPack's numbers for the default streams
 
 
 class Stream(NamedTuple):
@@ -45,6 +45,12 @@ def current_stream(array: Any, ordinal: int) -> Stream:
     return Stream()
 
 
+def is_ordered(arrays: Sequence[Any], ordinal: int, stream: Stream) -> bool:
+    """Whether what their libraries do next, such as reuse their memory, is sure to follow what is on the stream."""
+    streams = [current_stream(each, ordinal) for each in {type(array): array for array in arrays}.values()]
+    return all(each.owner is not None and each.handle == stream.handle for each in streams)
+
+
 class Block:
     """An allocation. It is freed in stream order, so kernels that are still queued may use it."""
 
@@ -56,7 +62,9 @@ class Block:
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
         if self.address and not is_finalizing():
-            self.device.free(self.address, self.stream.handle)
+            # Any thread may get here. The legacy stream waits for the default streams of them all.
+            handle = self.stream.handle
+            self.device.free(self.address, LEGACY_STREAM if handle == PER_THREAD_STREAM else handle)
 
     def array(self) -> DeviceArray:
         return device_array(self, self.address, BYTE, (self.size,), None)
@@ -142,4 +150,21 @@ class Loan:
         return capsule_of(self.result, self.ordinal, max_version)
 
     def like(self, example: Any) -> Any:
-        return _library(example).from_dlpack(self)
+        """A copy if the library cannot have these strides. PyTorch would abort the process on a negative one."""
+        library, result = _library(example), self.result
+        suits = library.__name__ == "torch" or result.flags.c_contiguous or result.flags.f_contiguous
+        if library.__name__ == "cupy" or (suits and min(result.strides, default=0) >= 0):
+            return library.from_dlpack(self)
+        if not result.size:
+            return library.from_dlpack(self._compact(result.address, result.shape))
+        (low, high), size = byte_bounds(result), result.itemsize
+        span = library.from_dlpack(self._compact(low, ((high - low) // size,)))
+        positions: Any = (result.address - low) // size
+        for axis, (extent, stride) in enumerate(zip(result.shape, result.strides), start=1):
+            steps = library.arange(extent, device=span.device) * (stride // size)
+            positions = positions + steps.reshape((extent, *[1] * (result.ndim - axis)))
+        return span[positions]
+
+    def _compact(self, address: int, shape: tuple[int, ...]) -> Loan:
+        array = device_array(self.result, address, self.result.dtype, shape, None)
+        return Loan(array, self.device, self.ordinal, self.stream)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from plait.fusion.lifetimes import free_after_last_use
 from plait.gpu.analysis import Analysis
+from plait.gpu.columns import interchange_recurrences
 from plait.gpu.mapping import map_to_kernels
 from plait.gpu.products import offer_to_cublas
 from plait.gpu.scalars import place_scalars
@@ -25,7 +26,8 @@ def stages(program: Program) -> Iterator[tuple[str, Program]]:
 
     program = map_loops(program, lambda loop: [replace(loop, work=None)])  # which marks one for the thread pool
     program = carry_in_registers(find_independent_loops(lower_compactions(program)))
-    program = scalarize(merge_contiguous_loops(build_loop_nests(split_axes(program))))
+    program = interchange_recurrences(build_loop_nests(split_axes(program)))
+    program = scalarize(merge_contiguous_loops(program))
     yield "loops", program
 
     analysis = Analysis(program)

@@ -63,7 +63,8 @@ def layout_of(value: Any, stream: int | None = None) -> DeviceArray | None:
 
     None for any other value, and for one that cannot be lent, such as a tensor that records gradients.
     """
-    if cuda_ordinal(value) is None:
+    # PyTorch lends the memory of a lazily negated tensor, such as `z.conj().imag`, without its sign.
+    if cuda_ordinal(value) is None or getattr(value, "is_neg", bool)():
         return None
     with suppress(BufferError, RuntimeError):
         try:
