@@ -122,9 +122,9 @@ class Driver:
 
     def _cuMemFreeAsync(self, address, stream):
         """Stream 2 is another one in each thread. The legacy stream, 1, waits for them all."""
-        made_on = self.live.pop(address)
+        made_on = self.live[address]
         assert stream == (1 if made_on == 2 else made_on)
-        stream = made_on
+        stream = self.live.pop(address)
         self.queues[stream].append(lambda: self.memory.free(address, stream))
 
     def _cuMemsetD8Async(self, address, value, size, stream):

@@ -173,7 +173,8 @@ def test_a_call_waits_if_a_lender_works_on_another_stream(driver, cupy, name):
         out += x
 
     out, x = cupy.asarray(grid(9)), lender(cupy, name, None)(grid(9))
-    plait.jit(function, strict=True)(out, x)
+    compiled = plait.jit(function, strict=True)  # kept, since unloading it would wait
+    compiled(out, x)
     assert not any(driver.queues.values()), "its library may now reuse the memory of x"
     np.testing.assert_array_equal(out.get(), 2 * grid(9))
 
@@ -184,6 +185,7 @@ def test_memory_of_a_threads_own_stream_can_be_freed_by_any_thread(driver, cupy)
     cupy.cuda.get_current_stream = lambda _: types.SimpleNamespace(ptr=2)
     np.testing.assert_array_equal(plait.jit(lambda x: x + 1, strict=True)(x).get(), grid(9) + 1)
     assert "cuMemFreeAsync" in driver.calls
+    assert not driver.live
 
 
 def test_a_lazily_negated_tensor_is_left_to_its_library(driver, cupy):
