@@ -100,3 +100,33 @@ def test_what_numpy_rejects_and_pytorch_accepts_runs_in_pytorch():
         return base**exponent + torch.ones_like(base.sort().values * 2) * base.shape[0]
 
     check(powers, torch.tensor([2, 1, -1]), torch.tensor([-1, -2, 3]), strict=False, dynamic=True)
+
+
+def check_gradients(function, x, *others, **options):
+    outcomes = []
+    for each in (compiled(function, **options), function):
+        leaf, rest = x.clone().requires_grad_(), [other.clone() for other in others]
+        loss = each(leaf, *rest)
+        outcomes.append((loss, torch.autograd.grad(loss, leaf), rest))
+    torch.testing.assert_close(*outcomes, rtol=1e-4, atol=1e-4)
+
+
+def test_batch_normalisation_trains_with_a_symbolic_batch():
+    def normalised(x, mean, variance):
+        return F.batch_norm(x, mean, variance, training=True).sin().sum()
+
+    check_gradients(normalised, random(5, 3, 4), torch.zeros(3), torch.ones(3), dynamic=True)
+
+
+def test_gradients_of_classification_losses():
+    def losses(x, target, weight):
+        each = F.cross_entropy(x, target, weight, reduction="none", ignore_index=2)
+        binary = F.binary_cross_entropy_with_logits(x, torch.eye(5, 4)) + F.logsigmoid(F.prelu(x, x[0])).sum()
+        return each.sin().sum() + F.nll_loss(x, target, weight) + F.nll_loss(x, target - 100 * (target == 0)) + binary
+
+    check_gradients(losses, random(5, 4), torch.tensor([3, 0, 2, 2, 1]), random(4).abs())
+
+
+def test_a_recurrent_cell_is_compiled_whole():
+    with torch.no_grad():
+        check(torch.nn.GRUCell(6, 5), random(3, 6), random(3, 5))

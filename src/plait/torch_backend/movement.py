@@ -78,7 +78,7 @@ def select(result: Term, tensor: Term, dim: Size, position: Size) -> str:
     return _along(tensor, dim, position)
 
 
-@rule("split.Tensor split_with_sizes")
+@rule("split.Tensor split_with_sizes unsafe_split.Tensor")
 def split(results: Sequence[Term], tensor: Term, sizes: object, dim: Size) -> list[str]:
     pieces: list[str] = []
     start: Size = 0
@@ -194,6 +194,12 @@ rule("ones ones_like new_ones")(functools.partial(_constant, 1))
 @rule("full full_like new_full scalar_tensor fill")
 def full(result: Term, *shape_and_value: Any, **placement: Any) -> str:
     return _filled(result, shape_and_value[-1])
+
+
+@rule("eye")
+def identity(result: Term, *shape: Size, **placement: Any) -> str:
+    rows, columns = result.shape
+    return cast(Term(f"(np.arange({rows})[:, None] == np.arange({columns}))", torch.bool, result.shape), result.dtype)
 
 
 @rule("arange")

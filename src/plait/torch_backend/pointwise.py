@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from plait.torch_backend.rules import rule
-from plait.torch_backend.terms import Operand, Term, Unsupported, cast
+from plait.torch_backend.terms import Operand, Ratio, Term, Unsupported, cast
 
 _SAME_NAME = """abs acos acosh asin asinh atan atan2 atanh cos cosh exp exp2 expm1 log log10 log1p log2 sin sinh sqrt
 tan tanh reciprocal bitwise_and bitwise_or bitwise_xor bitwise_not maximum minimum fmax fmin copysign hypot"""
@@ -53,7 +53,7 @@ def _example(operand: Operand) -> Any:
     """Something that takes the operand's part in promotion."""
     if isinstance(operand, Term):
         return torch.empty((1,) * operand.rank, dtype=operand.dtype, device="meta")
-    return 0 if isinstance(operand, str) else operand
+    return 0.0 if isinstance(operand, Ratio) else 0 if isinstance(operand, str) else operand
 
 
 def _predicate(name: str, result: Term, *operands: Term) -> str:

@@ -15,12 +15,17 @@ import torch
 _NAMES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64")
 DTYPES = {getattr(torch, name): f"np.{name}" for name in _NAMES}
 _INFIX = {"Add": " + ", "Mul": " * ", "FloorDiv": " // ", "CleanDiv": " // ", "Mod": " % ", "PythonMod": " % "}
+_FLOAT_INFIX = {"Add": " + ", "Mul": " * ", "IntTrueDiv": " / ", "FloatTrueDiv": " / "}
 
 Size = int | str  # a string is the source of an integer that is known only at run time
 
 
 class Unsupported(Exception):
     """The operation stays with PyTorch, for the reason given."""
+
+
+class Ratio(str):
+    """The source of a float that is computed from sizes, such as batch normalisation's `n / (n - 1)`."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +77,17 @@ def _integer(expression: Any) -> Size:
     raise Unsupported(f"it depends on the size {expression}")
 
 
+def ratio(expression: Any) -> Ratio:
+    kind = type(expression).__name__
+    if kind == "ToFloat":
+        return ratio(expression.args[0])
+    if expression.is_Number:
+        return Ratio(cast(float(expression), torch.float64))
+    if kind in _FLOAT_INFIX:
+        return Ratio(f"({_FLOAT_INFIX[kind].join(map(ratio, expression.args))})")
+    return Ratio(f"np.float64({_integer(expression)})")
+
+
 def listed(items: Iterable[object]) -> str:
     """The source of a tuple."""
     parts = [str(item) for item in items]
@@ -85,6 +101,8 @@ def cast(operand: Operand, dtype: torch.dtype) -> str:
             return operand.text
         through = ".astype(np.int64)" if operand.dtype.is_floating_point and dtype == torch.uint8 else ""
         return f"{operand}{through}.astype({DTYPES[dtype]})"
+    if isinstance(operand, Ratio) and not dtype.is_floating_point:
+        raise Unsupported(f"it converts a symbolic float to {dtype}")
     if isinstance(operand, str):
         return f"{DTYPES[dtype]}({operand})"
     if not _fits(operand, dtype):  # some operations wrap such a number, and others raise

@@ -21,9 +21,9 @@ from torch.fx import Node, map_arg
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from plait.torch_backend import movement, pointwise, products, reductions  # noqa: F401 (they fill the table of rules)
+from plait.torch_backend import losses, movement, pointwise, products, reductions  # noqa: F401 (they register rules)
 from plait.torch_backend.rules import rule_for
-from plait.torch_backend.terms import Term, Unsupported, size, term
+from plait.torch_backend.terms import Term, Unsupported, ratio, size, term
 
 # Elementwise operations are decomposed too. Others, such as pooling and resampling, are faster in PyTorch's kernels.
 _DECOMPOSED = """
@@ -33,9 +33,9 @@ _DECOMPOSED = """
     _softmax _safe_softmax _log_softmax _softmax_backward_data _log_softmax_backward_data logsumexp
     linalg_vector_norm std std_mean nansum aminmax count_nonzero
     nll_loss_forward mse_loss mse_loss_backward smooth_l1_loss huber_loss
-    binary_cross_entropy_with_logits
+    binary_cross_entropy_with_logits log_sigmoid_forward log_sigmoid_backward
     gelu gelu_backward silu_backward glu glu_backward elu_backward leaky_relu_backward hardtanh_backward hardswish
-    hardsigmoid_backward softplus_backward mish_backward _prelu_kernel
+    hardsigmoid_backward softplus_backward mish_backward _prelu_kernel _prelu_kernel_backward
     masked_fill rsub stack tril triu roll select_backward slice_backward
 """
 DECOMPOSED = {f"aten::{name}" for name in _DECOMPOSED.split()}
@@ -73,6 +73,9 @@ class Translator:
         _require_translatable(node.target)
         writer = _Writer({name: each.meta["val"] for name, each in tensor_arguments(node).items()})
         args, options = map_arg((node.args, node.kwargs), lambda each: each.meta["val"])
+        if any(isinstance(each, torch.SymFloat) for each in tree_leaves((args, options))):
+            # SymPy regroups its arithmetic, and only a decomposition may round otherwise than the user's code.
+            raise Unsupported("it has a symbolic number that is not an integer")
         key = f"{node.target} {writer.source_of((args, dict(options)))}"
         if key not in self._known:
             try:
@@ -115,8 +118,10 @@ class _Writer(TorchDispatchMode):
 
     def source_of(self, arguments: Any) -> Any:
         def convert(value: Any) -> Any:
-            if isinstance(value, torch.SymFloat | torch.SymBool):
-                raise Unsupported("it has a symbolic number that is not an integer")
+            if isinstance(value, torch.SymBool):
+                raise Unsupported("it has a symbolic truth value")
+            if isinstance(value, torch.SymFloat):
+                return ratio(value.node.expr)
             if isinstance(value, torch.Tensor):
                 return term(value, f"${self.name_of(value)}")
             return size(value) if isinstance(value, torch.SymInt) else value
