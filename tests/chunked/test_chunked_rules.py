@@ -80,7 +80,6 @@ LEFT_TO_DASK = {
     "position": lambda x: (x * 2).argmax(axis=0),
     "mask": lambda x: x[x[:, 0] > 3] * 2,
     "flat": lambda x: x.reshape(-1) + 1,
-    "other chunks": lambda x: x + chunked(X, (11, 11)),
     "outer": lambda x: x[:, 0][:, None] - x[:, 0],
     "joined": lambda x: np.concatenate([x, x]),
     "own function": lambda x: da.map_blocks(lambda block: block - len(block), x * 2, dtype=float),
@@ -101,6 +100,28 @@ def test_an_invalid_operation_raises_dasks_error(function):
         function(chunked(X))
     with pytest.raises(plain.type):
         plait.jit(function)(chunked(X))
+
+
+def test_operands_with_other_chunks_are_cut_as_dask_cuts_them():
+    def residuals(x, y):
+        errors = np.tanh(x @ W[:, 0]) - y
+        return errors, x.T @ errors
+
+    x, y = chunked(X, (7, 9, 6)), chunked(WEIGHTS, (11, 11))
+    result = plait.jit(residuals, strict=True)(x, y)
+    assert result[0].chunks == residuals(x, y)[0].chunks
+    assert_same(computed(result), residuals(X, WEIGHTS), order=False)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_statistics_over_rows_skip_nans(dtype):
+    def statistics(x):
+        return np.nanmean(x, 0), np.nanvar(x, axis=0, ddof=1, keepdims=True), np.nanstd(x[:, 3:]), np.ptp(x, axis=0)
+
+    x = X.astype(dtype)
+    x[:, 0], x[1:, 1], x[3, 2], x[:8, 3] = np.nan, np.nan, np.inf, np.nan
+    assert_same(computed(plait.jit(statistics, strict=True)(chunked(x))), statistics(x), order=False)
 
 
 def test_each_pass_is_one_task_for_each_chunk():

@@ -13,6 +13,7 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.array.core import common_blockdim
 
 from plait.chunked.nodes import DaskArray, Node, Number, is_chunk
 from plait.chunked.planner import Planner
@@ -101,6 +102,7 @@ def record(
     """`form` must treat each position along the cut label on its own, or else be the reduction `tree` over it."""
     position, axis, sizes = leader(planner, operands)
     label = labels[position][axis]
+    sizes = _shared_sizes(operands, labels, label, sizes)
     is_row_wise = label in result
     if not is_row_wise and (tree is None or not sum(sizes)):
         raise Declined
@@ -121,6 +123,22 @@ def record(
     return node
 
 
+def _shared_sizes(
+    operands: Sequence[Node | Number], labels: Sequence[Labels], label: Hashable, sizes: tuple[int, ...]
+) -> tuple[int, ...]:
+    """Operands that are cut in different places are all cut in every one of them, as in Dask."""
+    cuts = {
+        each.sizes
+        for each, own in zip(operands, labels)
+        if isinstance(each, Node) and each.axis is not None and len(each.sizes) > 1 and own[each.axis] == label
+    }
+    if len(cuts) < 2:
+        return sizes
+    if any(0 in each or sum(each) != sum(sizes) for each in cuts):
+        raise Declined
+    return tuple(common_blockdim(cuts))
+
+
 def _cut(planner: Planner, operand: Node | Number, labels: Labels, label: Hashable, sizes: tuple[int, ...]) -> Any:
     """The operand in those sizes along the label, or whole if it has no such axis or is broadcast along it."""
     if not isinstance(operand, Node):
@@ -134,7 +152,7 @@ def _cut(planner: Planner, operand: Node | Number, labels: Labels, label: Hashab
         axis = None
     if operand.axis == axis and (axis is None or operand.sizes == sizes):
         return operand
-    if len(operand.sizes) > 1:
+    if len(operand.sizes) > 1 and (operand.axis != axis or operand.is_sparse):
         raise Declined
     array = planner.array(operand)
     return planner.leaf(array if axis is None else array.rechunk({axis: sizes}), axis)

@@ -12,6 +12,7 @@ import numpy as np
 from dask.array.core import Array
 
 from plait.chunked import rules
+from plait.chunked.composites import COMPOSITES
 from plait.chunked.nodes import DaskArray, Node
 from plait.chunked.planner import Planner
 from plait.chunked.recording import Declined, cut_axis
@@ -80,6 +81,9 @@ class Traced(Array):  # type: ignore[misc]
     def __array_function__(self, function: Any, types: Any, args: Any, options: dict[str, Any]) -> Any:
         spelling, rule = rules.FUNCTIONS.get(function, (None, None))
         result = None if rule is None else self.attempt(rule, spelling, args, options)
+        if result is None and function in COMPOSITES and self.node.kind is np.ndarray and self.dtype.char in "fd":
+            with contextlib.suppress(TypeError):  # from an option that it does not take
+                return COMPOSITES[function](*args, **options)
         return super().__array_function__(function, types, args, options) if result is None else result
 
     def __getattr__(self, name: str) -> Any:
