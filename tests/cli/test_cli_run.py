@@ -69,3 +69,34 @@ def test_a_bad_path_gets_one_line_before_anything_runs(script, monkeypatch, caps
     shown = capsys.readouterr()
     assert (shown.out, len(shown.err.splitlines())) == ("", 1)
     assert reason in shown.err
+
+
+MOVING = """
+import functools, os, sys
+import numpy as np
+import plait
+
+class Rod:
+    @plait.jit
+    def step(self, u, rate=1.0):
+        return u * 2 + rate
+
+def shift(x, by):
+    for _ in range(2):
+        x = x + by  # in the page
+    return x
+
+os.chdir("..")
+plait.jit(Rod().step)(np.ones(9)), plait.jit(functools.partial(shift, by=2), strict=True)(np.ones(9))
+print(sys.argv[0], os.path.isabs(__file__))
+"""
+
+
+def test_a_script_may_change_folder_and_jit_methods_and_partials(script, capsys, monkeypatch):
+    script.write_text(MOVING)
+    monkeypatch.chdir(script.parent)
+    assert main(["run", "--explain", "--html", "page.html", "script.py"]) == 0
+    shown = capsys.readouterr()
+    assert shown.out == "script.py True\n"
+    assert [part.split(":")[0] for part in shown.err.split("\n\n")] == ["Rod.step", "shift"]
+    assert "# in the page" in script.with_name("page.html").read_text()

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import runpy
 import sys
 import traceback
+import types
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,12 +17,14 @@ from plait.ir.statement import every_statement
 
 def run_script(script: Path, arguments: Sequence[str]) -> tuple[int, list[Listener]]:
     """The script's exit status, and what became of its jitted functions."""
-    saved = sys.argv, sys.path[:]
+    saved = sys.argv, sys.path[:], sys.modules["__main__"]
+    sys.modules["__main__"] = main = types.ModuleType("__main__")
+    main.__file__ = file = str(script.absolute())  # its source must be found after it changes the working folder
     sys.argv = [str(script), *arguments]
     sys.path.insert(0, str(script.resolve().parent))
     with recording() as listeners:
         try:
-            runpy.run_path(str(script), run_name="__main__")
+            exec(compile(script.read_bytes(), file, "exec", dont_inherit=True), vars(main))
         except SystemExit as stop:
             if isinstance(stop.code, int | None):
                 return stop.code or 0, listeners
@@ -32,12 +34,12 @@ def run_script(script: Path, arguments: Sequence[str]) -> tuple[int, list[Listen
             raise
         except Exception as error:
             frames = error.__traceback__
-            while frames and frames.tb_frame.f_code.co_filename != str(script):
+            while frames and frames.tb_frame.f_code.co_filename != file:
                 frames = frames.tb_next
             traceback.print_exception(error.with_traceback(frames))
             return 1, listeners
         finally:
-            sys.argv, sys.path[:] = saved
+            sys.argv, sys.path[:], sys.modules["__main__"] = saved
     return 0, listeners
 
 
@@ -45,7 +47,7 @@ def explanations(listeners: list[Listener]) -> list[Explanation]:
     """One for each function, however often it was jitted, with the first variant of each of its regions."""
     functions: dict[object, list[Listener]] = {}
     for listener in listeners:
-        functions.setdefault((listener.code, listener.code.co_filename), []).append(listener)
+        functions.setdefault((listener.name, listener.code, listener.code.co_filename), []).append(listener)
     result = []
     for group in functions.values():
         first: dict[object, Captured | Uncompiled] = {}

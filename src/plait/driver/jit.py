@@ -208,8 +208,9 @@ WRAPPER_CODE = wrap(cast(types.FunctionType, lambda: None), False, None).__code_
 
 
 def plain_function(function: Any) -> Any:
-    """The function that `jit` was given."""
-    return function.__wrapped__ if getattr(function, "__code__", None) == WRAPPER_CODE else function
+    """The function that `jit` was given. A bound method shows its function's attributes, but must keep its object."""
+    is_jitted = isinstance(function, types.FunctionType) and function.__code__ == WRAPPER_CODE
+    return function.__wrapped__ if is_jitted else function
 
 
 def as_python_function(function: Any) -> types.FunctionType:
@@ -223,6 +224,9 @@ def as_python_function(function: Any) -> types.FunctionType:
     def call(*args: Any, **options: Any) -> Any:
         return function(*args, **options)
 
+    named = function.func if isinstance(function, functools.partial) else function
+    call.__qualname__ = getattr(named, "__qualname__", type(named).__qualname__)  # for logs and explanations
+    call.__name__ = call.__qualname__.rpartition(".")[2]
     return cast(types.FunctionType, functools.update_wrapper(call, function))
 
 
