@@ -62,7 +62,8 @@ def by_hand(a, y):
 
 
 # a, b and c are m x n; s and t are n x n; x has n items and y has m; d is m x n, u is m x k and v is n x k.
-# The text after each lists the forms for which Python runs it.
+# Means are moved away from zero, where the order of a sum would show. The text after each lists the forms for
+# which Python runs it.
 EXPRESSIONS = {
     "product with a vector": (lambda a, x, y: (a @ x, y @ a, a.T @ y, a.dot(x)), ""),
     "product with a matrix": (lambda a, u, v: (a @ v, u.T @ a, a.T @ u), ""),
@@ -91,8 +92,8 @@ EXPRESSIONS = {
     ),
     "sampled after a scatter": (lambda a, d: (a.multiply(a.toarray()), a.multiply(np.asarray(a + d))), "dia"),
     "plus dense": (lambda a, d, x: (a + d, x + a, a - d, d - a, a > d, a.maximum(d)), ""),
-    "sums": (lambda a: (a.sum(), a.sum(axis=0), a.sum(axis=1), a.mean(), a.mean(axis=-1)), ""),
-    "sums as arrays": (lambda a: (np.asarray(a.sum(axis=1)).ravel(), np.ravel(1 / a.mean(axis=0))), ""),
+    "sums": (lambda a: (a.sum(), a.sum(axis=0), a.sum(axis=1), a.mean() + 9, a.mean(axis=-1) + 9), ""),
+    "sums as arrays": (lambda a: (np.asarray(a.sum(axis=1)).ravel(), np.ravel(1 / (a.mean(axis=0) + 9))), ""),
     "extremes": (lambda a: (a.max(), a.min(axis=0), a.max(axis=1), a.nanmin(), a.max(explicit=True)), "dia"),
     "positions": (lambda a: (a.argmax(axis=1), a.argmin(axis=0)), "dia"),
     "counts": (lambda a: (a.nnz, a.shape, a.ndim, a.format, a.nonzero(), a.count_nonzero()), ""),

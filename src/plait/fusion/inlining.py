@@ -5,7 +5,6 @@ What stays is either stored or, if its readers can share its loops, shrunk to a 
 
 from __future__ import annotations
 
-from collections.abc import Set
 from dataclasses import replace
 
 from plait.fusion.costs import cost, is_small
@@ -24,7 +23,7 @@ _FREE, _CHEAP = 1, 3
 _SHORT_STRIDE = 16  # elements
 
 
-def inline_definitions(program: ir.Program, pinned: Set[Buffer] = frozenset()) -> ir.Program:
+def inline_definitions(program: ir.Program) -> ir.Program:
     usage, change = Usage(program), Substitution()
     lines: dict[Buffer, tuple[ir.Location, ...]] = {}
 
@@ -37,7 +36,7 @@ def inline_definitions(program: ir.Program, pinned: Set[Buffer] = frozenset()) -
                 statement.lines = tuple(sorted({*statement.lines, *absorbed}))
             if isinstance(statement, ir.Store) and statement.defines and statement.combiner is None:
                 [buffer] = statement.buffers
-                if usage.is_value(buffer) and buffer not in pinned and _should_inline(statement, original, usage):
+                if usage.is_value(buffer) and _should_inline(statement, original, usage):
                     change.loads[buffer], lines[buffer] = _Definition(statement), statement.lines
                     continue
             result.append(statement.map_blocks(visit))
