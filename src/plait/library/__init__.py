@@ -5,6 +5,7 @@ Importing a module fills the tables in `tables`; capture reaches them through `p
 
 from plait.library import (
     attributes,
+    bits,
     calculus,
     complex_numbers,
     contractions,
@@ -45,6 +46,7 @@ from plait.library import (
 
 __all__ = [
     "attributes",
+    "bits",
     "calculus",
     "complex_numbers",
     "contractions",

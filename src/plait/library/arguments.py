@@ -141,6 +141,14 @@ def as_integer(graph: Graph, value: Value) -> Expr:
     return convert(graph, scalar, INT64)
 
 
+def as_wide_integer(graph: Graph, value: Value) -> Expr:
+    """An argument that NumPy negates or adds to in its own dtype, where a narrow or unsigned one would wrap."""
+    dtype = getattr(value, "dtype", INT64)
+    if dtype.kind == "u" or (dtype.kind == "i" and dtype.itemsize < 4):
+        raise Refusal(f"this argument is not supported as {dtype}")
+    return as_integer(graph, value)
+
+
 def compiled_in(graph: Graph, value: Expr) -> Expr:
     """An int argument as a constant, if it is small. What is derived from sizes stays symbolic."""
     example = graph.facts.example(value) if value in graph.facts.arguments and not graph.facts.general else None

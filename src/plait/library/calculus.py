@@ -10,8 +10,8 @@ from plait.graph.builder import Graph
 from plait.graph.errors import Refusal
 from plait.graph.values import Array, Scalar, Value, as_scalar
 from plait.ir import index
-from plait.ir.combiner import ADD
-from plait.ir.expression import BOOL, FLOAT16, FLOAT32, ONE, ZERO, Expr, apply, branch, cast, select
+from plait.ir.combiner import ADD, ANY
+from plait.ir.expression import BOOL, FALSE, FLOAT16, FLOAT32, ONE, ZERO, Expr, apply, branch, cast, select
 from plait.library.arguments import LONGEST_LITERAL, as_array, as_axes, as_axis, as_order, replaced, require_shape
 from plait.library.broadcasting import elementwise, stretch
 from plait.library.complex_numbers import conjugate
@@ -64,6 +64,15 @@ def trapezoid(graph: Graph, y: Value, x: Value = None, dx: Value = 1.0, axis: Va
     return reduce_ufunc(graph, np.add, _areas(graph, y, x, dx, axis), axis)
 
 
+@function_named("scipy.integrate.trapezoid")
+def scipy_trapezoid(graph: Graph, y: Value, x: Value = None, dx: Value = 1.0, axis: Value = -1) -> Value:
+    """Unlike NumPy's, it sums in the dtype of the heights."""
+    heights = as_array(graph, y)
+    if heights.dtype.kind not in "fc" or (x is not None and as_array(graph, x).rank != 1):
+        raise Refusal("SciPy's trapezoid is supported on floats, with a vector of points")
+    return reduce_ufunc(graph, np.add, _areas(graph, heights, x, dx, axis), axis, heights.dtype)
+
+
 @function_named("scipy.integrate.cumulative_trapezoid")
 def cumulative_trapezoid(
     graph: Graph, y: Value, x: Value = None, dx: Value = 1.0, axis: Value = -1, initial: Value = None
@@ -91,6 +100,9 @@ def _parabola_weights(first: Expr, second: Expr, point: int) -> list[Expr]:
     return [top / bottom for top, bottom in zip(tops[point], (first * span, first * second, second * span))]
 
 
+_EVEN_WEIGHTS = {0: (-1.5, 2.0, -0.5), 2: (0.5, -2.0, 1.5)}  # at the first and the last point, times the gap
+
+
 def _slopes(graph: Graph, array: Array, axis: int, spacing: Value, edge_order: int) -> Array:
     step, extent, dtype = as_operand(graph, spacing), array.shape[axis], as_float(array.dtype)
     graph.check(index.less(edge_order, extent), ValueError("the array is too small to calculate a numerical gradient"))
@@ -106,24 +118,34 @@ def _slopes(graph: Graph, array: Array, axis: int, spacing: Value, edge_order: i
 
     def gap(start: Expr) -> Expr:
         if isinstance(step, Scalar):
-            return cast(step.expression, working)
+            return cast(step.expression, as_float(step.dtype))
         low, high = (cast(step.at(end), as_float(step.dtype)) for end in (start, start + 1))
-        return cast(high - low, working)
+        return high - low
+
+    # NumPy treats even coordinates as one spacing, and then a NaN does not spoil the slope at its own point.
+    uneven = FALSE
+    if isinstance(step, Array):
+        differs = graph.reduce((), [index.maximum(extent - 1, 0)], lambda i: apply("not_equal", gap(i), gap(ZERO)), ANY)
+        uneven = graph.let(differs.at())
 
     def element(*at: Expr) -> Expr:
         def item(position: Expr) -> Expr:
             return cast(array.at(*replaced(at, axis, position)), dtype)
 
         def chord(start: Expr, stop: Expr, run: Expr) -> Expr:
-            return cast(cast(item(stop) - item(start), working) / run, dtype)
+            return cast(cast(item(stop) - item(start), working) / cast(run, working), dtype)
 
         def parabola(start: Expr, point: int) -> Expr:
             weights = _parabola_weights(gap(start), gap(start + 1), point)
-            first, second, third = (weight * cast(item(start + k), working) for k, weight in enumerate(weights))
+            if point in _EVEN_WEIGHTS:
+                weights = [select(uneven, own, even / gap(ZERO)) for own, even in zip(weights, _EVEN_WEIGHTS[point])]
+            first, second, third = (
+                cast(weight, working) * cast(item(start + k), working) for k, weight in enumerate(weights)
+            )
             return cast(first + second + third, dtype)
 
         i, last = at[axis], extent - 1
-        inner = chord(i - 1, i + 1, gap(i) * 2) if isinstance(step, Scalar) else parabola(i - 1, 1)
+        inner = branch(uneven, parabola(i - 1, 1), chord(i - 1, i + 1, gap(ZERO) * 2))
         low = chord(ZERO, ONE, gap(ZERO)) if edge_order == 1 else parabola(ZERO, 0)
         high = chord(last - 1, last, gap(last - 1)) if edge_order == 1 else parabola(last - 2, 2)
         return branch(index.less(i, 1), low, branch(index.less(i, last), inner, high))

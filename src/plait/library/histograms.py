@@ -8,6 +8,7 @@ from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal
 from plait.graph.values import Array, Scalar, Value, as_scalar, python_number
 from plait.ir import index
+from plait.ir.combiner import ADD
 from plait.ir.expression import (
     FLOAT64,
     INT64,
@@ -104,20 +105,33 @@ def _given_bins(graph: Graph, data: Array, edges: Array) -> tuple[Array, Array, 
     return edges, bins, graph.define(data.shape, inside)
 
 
+def _bins(graph: Graph, array: Array, bins: Value, given: Value) -> tuple[Array, Array, Array | None]:
+    if array.dtype.kind in "bc":
+        raise Refusal("histogram is supported on real numbers")
+    if as_scalar(bins) is not None or (isinstance(bins, Array) and not bins.shape):
+        return _equal_bins(graph, flattened(array), as_integer(graph, bins), given)
+    return _given_bins(graph, flattened(array), as_array(graph, bins))
+
+
+@function(np.histogram_bin_edges)
+def histogram_bin_edges(graph: Graph, a: Value, bins: Value = 10, range: Value = None) -> Array:
+    return _bins(graph, as_array(graph, a), bins, range)[0]
+
+
 @function(np.histogram)
 def histogram(
     graph: Graph, a: Value, bins: Value = 10, range: Value = None, density: Value = None, weights: Value = None
 ) -> tuple[Value, Array]:
     array, amounts = as_array(graph, a), None if weights is None else as_array(graph, weights)
-    if array.dtype.kind in "bc" or (amounts is not None and amounts.dtype.kind != "f"):
-        raise Refusal("histogram is supported on numbers, with floats as weights")
+    if amounts is not None and amounts.dtype.kind in "bc":
+        raise Refusal("histogram is supported with real numbers as weights")
     if amounts is not None:
         require_shape(graph, amounts.shape, array.shape, "weights should have the same shape as a.")
         amounts = flattened(amounts)
-    if as_scalar(bins) is not None or (isinstance(bins, Array) and not bins.shape):
-        edges, numbers, kept = _equal_bins(graph, flattened(array), as_integer(graph, bins), range)
-    else:
-        edges, numbers, kept = _given_bins(graph, flattened(array), as_array(graph, bins))
+        if amounts.dtype.kind != "f":  # NumPy sums whole weights as floats or as integers, which agree up to here
+            sizes = graph.reduce((), amounts.shape, lambda i: apply("absolute", cast(amounts.at(i), FLOAT64)), ADD)
+            graph.check(graph.let(sizes.at()) <= float(min(np.iinfo(amounts.dtype).max, 2**52)), None)
+    edges, numbers, kept = _bins(graph, array, bins, range)
     totals = tally(graph, edges.size - 1, numbers, amounts, kept)
     totals = totals if amounts is None else asarray(graph, totals, amounts.dtype)
     if not as_flag(graph, density):

@@ -11,7 +11,7 @@ from plait.graph.errors import Invalid, Refusal
 from plait.graph.values import Array, Value, python_number
 from plait.ir import index
 from plait.ir.expression import BOOL, FLOAT64, INT64, ZERO, Expr, all_of, apply, cast, product
-from plait.library.arguments import as_array, as_dtype, as_integer, as_shape
+from plait.library.arguments import as_array, as_dtype, as_integer, as_shape, as_wide_integer
 from plait.library.broadcasting import common_shape, elementwise
 from plait.library.masks import nonzero
 from plait.library.tables import FUNCTIONS, function
@@ -19,12 +19,15 @@ from plait.library.tables import FUNCTIONS, function
 
 @function(np.tri)
 def tri(graph: Graph, N: Value, M: Value = None, k: Value = 0, dtype: Value = None) -> Array:
-    shape, shift = [index.maximum(as_integer(graph, n), 0) for n in (N, N if M is None else M)], as_integer(graph, k)
+    shape, shift = (
+        [index.maximum(as_integer(graph, n), 0) for n in (N, N if M is None else M)],
+        as_wide_integer(graph, k),
+    )
     return graph.define(shape, lambda i, j: cast(index.less_equal(j - i, shift), as_dtype(dtype, FLOAT64)))
 
 
 def _triangle(upper: bool, graph: Graph, n: Value, k: Value = 0, m: Value = None) -> tuple[Array, ...]:
-    lower = tri(graph, n, m, python_number(as_integer(graph, k) - int(upper)), BOOL)
+    lower = tri(graph, n, m, python_number(as_wide_integer(graph, k) - int(upper)), BOOL)
     return nonzero(graph, elementwise(graph, lambda inside: ~inside if upper else inside, lower))
 
 

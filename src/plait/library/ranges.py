@@ -10,12 +10,12 @@ from plait.graph.builder import Graph
 from plait.graph.errors import Refusal
 from plait.graph.values import Array, Scalar, Value, as_scalar
 from plait.ir import index
-from plait.ir.expression import FLOAT16, FLOAT64, INT64, Expr, apply, cast, select
+from plait.ir.expression import FLOAT16, FLOAT32, FLOAT64, INT64, TRUE, UINT64, Expr, apply, cast, select
 from plait.library.arguments import as_array, as_dtype, as_extent, as_flag, as_integer, convert
 from plait.library.broadcasting import common_shape, stretch
 from plait.library.indexing import trip_count
 from plait.library.tables import function
-from plait.library.ufuncs import as_operand, result_dtype
+from plait.library.ufuncs import as_operand, call_ufunc, result_dtype
 
 
 def as_numbers(*values: Value) -> list[Scalar]:
@@ -25,10 +25,50 @@ def as_numbers(*values: Value) -> list[Scalar]:
     return [scalar for scalar in scalars if scalar is not None]
 
 
+def _in_own_dtype(graph: Graph, ufunc: np.ufunc, first: Scalar, second: Scalar, needed: Expr = TRUE) -> Scalar:
+    """A step of `arange`'s arithmetic. It reports a Python int that does not fit as a range that is too long."""
+    dtype, operands = result_dtype(first, second), [first, second]
+    for position, each in enumerate(operands):
+        if each.python and dtype.kind in "iu" and dtype != INT64:
+            fits = (each.expression >= int(np.iinfo(dtype).min)) & (each.expression <= int(np.iinfo(dtype).max))
+            graph.check(fits | ~needed, ValueError("Maximum allowed size exceeded"))
+            operands[position] = Scalar(cast(each.expression, dtype), False)
+    result: Scalar = call_ufunc(graph, ufunc, *operands)
+    return result
+
+
+def _between_narrow_ends(graph: Graph, start: Scalar, stop: Scalar, step: Scalar, dtype: Value) -> Array:
+    """NumPy finds the length and the second element in the ends' own dtypes, where they round or wrap."""
+    natural = np.result_type(INT64, start.dtype, stop.dtype, step.dtype)
+    wanted = as_dtype(dtype, natural)
+    if wanted != natural and wanted not in (FLOAT32, FLOAT64):
+        raise Refusal(f"arange is not supported from these ends to {wanted}")
+    span = _in_own_dtype(graph, np.subtract, stop, start)
+    if start.python and stop.python:
+        span = Scalar(span.expression, True)
+    working = result_dtype(span, step) if "f" in (span.dtype.kind, step.dtype.kind) else FLOAT64
+    ratio = cast(cast(span.expression, working) / cast(step.expression, working), FLOAT64)
+    underflows = apply("equal", ratio, 0) & apply("not_equal", span.expression, 0)
+    trips = select(underflows, cast(~apply("signbit", ratio), FLOAT64), apply("ceil", ratio))
+    graph.check(apply("absolute", trips) < 2.0**48, ValueError("arange: cannot compute length"))
+    count = graph.let(cast(apply("maximum", trips, 0), INT64), extent=True)
+    second = _in_own_dtype(graph, np.add, start, step, index.less(0, count))
+    origin, following = cast(start.expression, wanted), cast(second.expression, wanted)
+    return graph.define(
+        [count],
+        lambda i: select(i < 2, select(i < 1, origin, following), origin + cast(i, wanted) * (following - origin)),
+    )
+
+
 @function(np.arange)
 def arange(graph: Graph, start: Value, stop: Value = None, step: Value = 1, dtype: Value = None) -> Array:
     ends = as_numbers(*((0, start) if stop is None else (start, stop)), step)
-    if all(end.dtype.kind == "i" for end in ends):
+    if any(end.dtype.kind in "bc" or end.dtype == UINT64 for end in ends):
+        raise Refusal("arange is not supported for bool, uint64 or complex ends")
+    counts_up = stop is None and step == 1 and ends[1].dtype.kind in "iu"  # from 0, so nothing can wrap
+    if not counts_up and any(end.dtype not in (INT64, FLOAT64) for end in ends):
+        return _between_narrow_ends(graph, ends[0], ends[1], ends[2], dtype)
+    if all(end.dtype.kind in "iu" for end in ends):
         first, last, stride = (as_integer(graph, end) for end in ends)
         wanted = as_dtype(dtype, INT64)
         graph.check(~index.equal(stride, 0), ZeroDivisionError("division by zero"))
@@ -39,7 +79,7 @@ def arange(graph: Graph, start: Value, stop: Value = None, step: Value = 1, dtyp
             for position in (0, 1):  # NumPy converts the first two elements as Python ints
                 convert(graph, Scalar(select(index.less(position, count), first + position * stride, 0), True), wanted)
             return graph.define([count], lambda i: cast(first + i * stride, wanted))
-    elif all(end.dtype.kind == "i" or end.dtype == FLOAT64 for end in ends):
+    else:
         first, last, stride = (cast(end.expression, FLOAT64) for end in ends)
         wanted = as_dtype(dtype, FLOAT64)
         if wanted.kind != "f":
@@ -48,8 +88,6 @@ def arange(graph: Graph, start: Value, stop: Value = None, step: Value = 1, dtyp
         graph.check((apply("absolute", trips) < 2.0**48) & apply("isfinite", stride), None)
         count = cast(apply("maximum", trips, 0), INT64)
         count = count if count.is_constant else graph.let(count, extent=True)
-    else:
-        raise Refusal("arange is supported for signed integers and float64")
     if wanted == FLOAT16:
         raise Refusal("arange is not supported for float16")
     origin = cast(first, wanted)

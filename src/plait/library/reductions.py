@@ -45,6 +45,8 @@ _SHORT_SUM = 16
 
 
 def combiner_for(name: str, dtype: DType) -> Combiner:
+    if dtype.kind == "c" and name not in ("add", "multiply"):
+        raise Refusal(f"{name} of complex numbers is not supported here")
     return COMBINERS[name if dtype.kind == "f" else {"fmax": "maximum", "fmin": "minimum"}.get(name, name)]
 
 

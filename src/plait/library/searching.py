@@ -72,6 +72,8 @@ def searchsorted(graph: Graph, a: Value, v: Value, side: Value = "left") -> Valu
 def interp(graph: Graph, x: Value, xp: Value, fp: Value, left: Value = None, right: Value = None) -> Value:
     points, knots, heights = (as_array(graph, value) for value in (x, xp, fp))
     if heights.dtype.kind == "c":
+        if any(getattr(end, "dtype", None) == np.complex64 for end in (left, right)):
+            raise Refusal("`left` and `right` are not supported as complex64")  # NumPy may drop the imaginary part
         ends = ([None if end is None else part(graph, end) for end in (left, right)] for part in (real, imag))
         parts = (interp(graph, points, knots, part(graph, heights), *own) for part, own in zip((real, imag), ends))
         return elementwise(graph, complex_of, *(as_array(graph, part) for part in parts))

@@ -12,7 +12,7 @@ from plait.graph.values import Array, Scalar, Value
 from plait.ir import index
 from plait.ir.buffer import Shape
 from plait.ir.expression import BOOL, INT64, ONE, DType, Expr, branch, cast, constant, product, select
-from plait.library.arguments import as_array, as_flag, as_integer, replaced
+from plait.library.arguments import as_array, as_flag, as_wide_integer, replaced
 from plait.library.broadcasting import common_shape, stretch
 from plait.library.indexing import Selection, as_source, checked_positions, scatter
 from plait.library.masks import nonzero
@@ -165,7 +165,7 @@ def diag(graph: Graph, v: Value, k: Value = 0) -> Array:
         return diagonal(graph, array, k)
     if array.rank != 1:
         raise Invalid(ValueError("Input must be 1- or 2-d."))
-    shift = as_integer(graph, k)
+    shift = as_wide_integer(graph, k)
     graph.check(index.less(-(2**31), shift) & index.less(shift, 2**31), None)
     extent = array.size + index.maximum(index.maximum(shift, -shift), 0)
     return graph.define(
@@ -185,7 +185,7 @@ def triu(graph: Graph, m: Value, k: Value = 0) -> Array:
 
 
 def _triangle(graph: Graph, m: Value, k: Value, keeps: Callable[[Expr, Expr], Expr]) -> Array:
-    array, shift = as_array(graph, m), as_integer(graph, k)
+    array, shift = as_array(graph, m), as_wide_integer(graph, k)
     if not array.shape:
         raise Invalid(TypeError("a triangle needs an array with axes"))
     mask = graph.define((array.shape * 2)[-2:], lambda i, j: keeps(j - i, shift))  # a vector stands for every row

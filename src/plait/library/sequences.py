@@ -12,7 +12,7 @@ from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal
 from plait.graph.values import Array, Scalar, Value, as_scalar, python_number
 from plait.ir import index
-from plait.ir.expression import FLOAT64, INT64, ONE, Expr, apply, cast, part_dtype, select
+from plait.ir.expression import FLOAT64, INT32, INT64, ONE, Expr, apply, cast, part_dtype, select
 from plait.library.arguments import as_array, as_dtype, as_extent, as_flag, as_integer
 from plait.library.broadcasting import stretch
 from plait.library.creation import asarray
@@ -73,6 +73,8 @@ def _ends(key: slice) -> list[Scalar]:
 
 def _grid_line(graph: Graph, key: slice, dtype: np.dtype[np.generic]) -> Array:
     start, stop, step = _ends(key)
+    if any(part_dtype(end.dtype) not in (INT32, INT64, FLOAT64) for end in (start, stop, step)):
+        raise Refusal("a grid is not supported between narrow numbers")  # which NumPy subtracts in their own dtype
     if all(end.dtype.kind == "i" for end in (start, stop, step)):
         first, last, stride = (as_integer(graph, end) for end in (start, stop, step))
         graph.check(~index.equal(stride, 0), ZeroDivisionError("division by zero"))

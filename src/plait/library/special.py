@@ -17,6 +17,7 @@ from plait.ir.expression import FLOAT64, INT64, Expr, apply, cast, select
 from plait.library.arguments import as_array, as_axes, as_flag
 from plait.library.broadcasting import elementwise
 from plait.library.creation import asarray
+from plait.library.operations import operation_for
 from plait.library.reductions import reduce_ufunc
 from plait.library.tables import function_named
 from plait.library.ufuncs import as_float, call_ufunc
@@ -77,7 +78,14 @@ _NORMAL: dict[str, Callable[[Expr, Expr], Expr]] = {
     "logpdf": lambda z, scale: -(z * z) / 2 - math.log(_ROOT_TWO_PI) - apply("log", scale),
     "cdf": lambda z, scale: apply("ndtr", z),
     "sf": lambda z, scale: apply("ndtr", -z),
+    "logcdf": lambda z, scale: _special("log_ndtr", z),
+    "logsf": lambda z, scale: _special("log_ndtr", -z),
 }
+_QUANTILE_SIGNS = {"ppf": 1, "isf": -1}
+
+
+def _special(name: str, x: Expr) -> Expr:
+    return operation_for(getattr(sys.modules["scipy.special"], name), [FLOAT64, FLOAT64])(x)[0]
 
 
 def _normal(name: str, graph: Graph, owner: Value, x: Value, loc: Value = 0, scale: Value = 1) -> Value:
@@ -90,12 +98,16 @@ def _normal(name: str, graph: Graph, owner: Value, x: Value, loc: Value = 0, sca
 
     def element(*items: Expr) -> Expr:
         point, centre, width = (cast(item, FLOAT64) for item in items)
-        return select(width > 0, _NORMAL[name]((point - centre) / width, width), math.nan)
+        if name in _QUANTILE_SIGNS:
+            value = _QUANTILE_SIGNS[name] * _special("ndtri", point) * width + centre
+        else:
+            value = _NORMAL[name]((point - centre) / width, width)
+        return select(width > 0, value, math.nan)
 
     return graph.result(asarray(graph, elementwise(graph, element, *arrays), order="C"))
 
 
-for _name in _NORMAL:
+for _name in (*_NORMAL, *_QUANTILE_SIGNS):
     function_named(f"scipy.stats.rv_continuous.{_name}")(functools.partial(_normal, _name))
 
 

@@ -18,7 +18,7 @@ from plait.library.complex_numbers import squared_magnitude
 from plait.library.protocols import invoke
 from plait.library.reductions import element_count, reduce_extreme, reduce_ufunc
 from plait.library.scans import cumulative
-from plait.library.tables import FUNCTIONS, Definition, function, method
+from plait.library.tables import FUNCTIONS, METHODS, Definition, function, method
 from plait.library.ufuncs import as_float, call_ufunc, into
 from plait.library.views import along_axis
 
@@ -63,17 +63,26 @@ def mean(
 
 def _spread(
     root: bool, skips_nan: bool, graph: Graph, a: Value, axis: Value = None, dtype: Value = None, out: Value = None,
-    ddof: Value = 0, keepdims: Value = False, *, where: Value = True,
+    ddof: Value = 0, keepdims: Value = False, *, where: Value = True, mean: Value = None, correction: Value = ...,
 ) -> Value:  # fmt: skip
     """The variance, or its `root`."""
-    array, spent = as_array(graph, a), as_scalar(ddof)
+    if correction is not ... and graph.static(ddof, "ddof") != 0:
+        raise Invalid(ValueError("ddof and correction can't be provided simultaneously."))
+    array, spent = as_array(graph, a), as_scalar(ddof if correction is ... else correction)
     if spent is None or as_dtype(dtype, FLOAT64).kind != "f":
         raise Refusal("a variance is supported in floats, with a number as ddof")
     skips_nan = skips_nan and array.dtype.kind in "fc"
     if skips_nan:
         where = _numbers_in(graph, array, where)
-    center = mean(graph, array, axis, as_dtype(dtype, as_float(array.dtype)), keepdims=axis is not None, where=where)
-    deviations = call_ufunc(graph, np.subtract, array, center)
+    if mean is None:
+        working = as_dtype(dtype, as_float(array.dtype))
+        mean = FUNCTIONS[np.mean](graph, array, axis, working, keepdims=axis is not None, where=where)
+    elif array.dtype.kind != "f" or as_array(graph, mean).dtype.kind == "c":
+        raise Refusal("a variance about a given mean is supported on floats")
+    deviations = call_ufunc(graph, np.subtract, array, mean)
+    if as_array(graph, deviations).rank != array.rank:
+        raise Refusal("the mean has more axes than the array")
+    graph.check(all_of(map(index.equal, as_array(graph, deviations).shape, array.shape)), None)
     if skips_nan:  # NumPy works in place, and so in the array's dtype
         deviations = elementwise(graph, lambda item: cast(item, array.dtype), as_array(graph, deviations))
     squares = elementwise(graph, squared_magnitude, as_array(graph, deviations))
@@ -83,8 +92,20 @@ def _spread(
     return into(graph, call_ufunc(graph, np.sqrt, result) if root else result, out)
 
 
-method("var", Array, Scalar)(function(np.var)(functools.partial(_spread, False, False)))
-method("std", Array, Scalar)(function(np.std)(functools.partial(_spread, True, False)))
+def _spread_method(root: bool, graph: Graph, *args: Value, **options: Value) -> Value:
+    if "correction" in options:
+        raise Invalid(TypeError("the methods std and var have no argument 'correction'"))
+    return invoke(graph, functools.partial(_spread, root, False), args, options, "a variance")
+
+
+METHODS.update(
+    {
+        (owner, name): functools.partial(_spread_method, name == "std")
+        for owner in (Array, Scalar)
+        for name in ("var", "std")
+    }
+)
+FUNCTIONS[np.var], FUNCTIONS[np.std] = (functools.partial(_spread, root, False) for root in (False, True))
 FUNCTIONS[np.nanvar], FUNCTIONS[np.nanstd] = (functools.partial(_spread, root, True) for root in (False, True))
 
 

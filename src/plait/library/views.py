@@ -12,17 +12,23 @@ from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal
 from plait.graph.values import Array, Scalar, Value
 from plait.ir import index
-from plait.ir.expression import ONE, ZERO, Expr, constant
+from plait.ir.expression import FLOAT64, ONE, ZERO, Expr, constant
 from plait.library.arguments import (
     as_array,
     as_axes,
     as_axis,
+    as_dtype,
     as_order,
     is_contiguous,
 )
 from plait.library.tables import attribute, function, method
 
-method("view", Array)(lambda graph, a: a.view(a.shape, lambda *at: at))
+
+@method("view", Array)
+def view(graph: Graph, a: Array, dtype: Value = ...) -> Array:
+    if dtype is not ... and as_dtype(dtype, FLOAT64) != a.dtype:
+        raise Refusal("a view with another dtype is made in Python")
+    return a.view(a.shape, lambda *at: at)
 
 
 def permute(array: Array, axes: Sequence[int]) -> Array:
