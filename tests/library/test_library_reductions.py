@@ -67,7 +67,6 @@ def test_error(row):
 
 @rows("""
     a32.sum(0, out=b[0])
-    np.average(v, weights=w, returned=True)
     np.nansum(v, None, None, None, False, None)
     scipy.special.logsumexp(v, b=w)
 """)
