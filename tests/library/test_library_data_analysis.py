@@ -27,7 +27,7 @@ import plait
     np.arange(v32.min(), v32.max(), 0.1), np.arange(octets.max()), np.arange(octets.min(), octets.max(), dtype="f4")
     np.gradient(gaps, np.arange(9), axis=1), np.gradient(special, np.arange(11) / 2, edge_order=2)
     np.gradient(v, v32 / 3), np.gradient(v, np.cumsum(v32 / 3), edge_order=2), np.gradient(v, v32[1] / 3, edge_order=2)
-    a.view(), a.view(np.float64)
+    a.view(), a.view(np.float64), np.vander(special + 1j, 5)
 """)
 def test_agrees(row):
     agrees(row)

@@ -11,10 +11,10 @@ from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal
 from plait.graph.values import Array, Value
 from plait.ir import index
-from plait.ir.expression import FLOAT64, INT64, ONE, ZERO, DType, Expr, apply, cast, constant, select
+from plait.ir.expression import FLOAT64, INT64, ONE, ZERO, DType, Expr, apply, branch, cast, constant
 from plait.library.arguments import as_array, as_extent, as_flag, as_integer, as_order, concatenate
-from plait.library.folds import fold
 from plait.library.loops import Carried, each_index, put
+from plait.library.scans import accumulate
 from plait.library.striding import flip
 from plait.library.tables import function, function_named
 from plait.library.ufuncs import as_float, as_operand, result_dtype
@@ -145,6 +145,8 @@ def vander(graph: Graph, x: Value, N: Value = None, increasing: Value = False) -
         np.result_type(points.dtype, INT64),
         points.size if N is None else as_extent(graph, as_integer(graph, N)),
     )
-    factors = graph.define([points.size, count], lambda i, k: select(index.equal(k, 0), 1, cast(points.at(i), dtype)))
-    powers = fold(graph, factors, 1, dtype, functools.partial(apply, "multiply"), None, running=True)
+    # The products start from the points, as 1 times an infinite complex number is NaN.
+    factors = graph.define([points.size, index.maximum(count - 1, 0)], lambda i, _: cast(points.at(i), dtype))
+    products, one = as_array(graph, accumulate(graph, np.multiply, factors, 1, dtype)), constant(1, dtype)
+    powers = graph.define([points.size, count], lambda i, k: branch(index.less(k, 1), one, products.at(i, k - 1)))
     return powers if as_flag(graph, increasing) else graph.define(powers.shape, flip(graph, powers, 1).at)
