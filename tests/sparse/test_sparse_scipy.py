@@ -49,6 +49,10 @@ def walked(s, t):
     return s
 
 
+def banded(x, columns):
+    return sp.diags_array([x[0], x[1], x[2]], offsets=[1, -2, 0], shape=(x.size, columns))
+
+
 def summed(a):
     b = a.tocoo(copy=True)
     b.sum_duplicates()
@@ -80,6 +84,10 @@ EXPRESSIONS = {
     "product and sum": (lambda s, t: (s @ t + s, s @ s - t @ t), "dia"),
     "product of a sum": (lambda a, b, s: (a + b) @ s, "dia"),
     "diagonal scalings": (lambda a, x, y: (sp.diags_array(y) @ a, a @ sp.diags_array(x)), "dia"),
+    "products of diagonals": (
+        lambda a, x, y: (sp.diags_array(x) @ sp.diags_array(-x) @ a.T, banded(y, x.size) @ banded(x, 7)),
+        "dia",
+    ),
     "identity": (lambda s: (sp.eye_array(s.shape[0]) - s, s + sp.identity(s.shape[0], format="csr")), "dia"),
     "numbers": (lambda a: (a * 2, 0.5 * a, a * 0, a / 4, -a, a + 0, a.copy()), ""),
     "compared with numbers": (lambda a: (a > 1, a != 0, -1 >= a, a.maximum(-1), a.minimum(2)), ""),  # noqa: SIM300

@@ -179,10 +179,13 @@ class Inputs:
         return Array(buffer, shape)
 
     def _specialise_extents(self, array: np.ndarray[Any, Any], symbols: tuple[Expr, ...]) -> None:
-        """Extents of 1 broadcast. Small trailing ones, and both of a small matrix, are compiled in."""
+        """Extents of 1 broadcast. Small ones are compiled in, except that of a batch: a first axis that is not the
+        innermost in memory, unless the array is a small matrix.
+        """
         is_small_matrix = array.ndim == 2 and max(array.shape) <= SMALL_EXTENT
+        is_transposed = array.flags.f_contiguous and not array.flags.c_contiguous
         for axis, (symbol, extent) in enumerate(zip(symbols, array.shape)):
-            if extent == 1 or ((axis or is_small_matrix) and 0 < extent <= SMALL_EXTENT):
+            if extent == 1 or ((axis or is_small_matrix or is_transposed) and 0 < extent <= SMALL_EXTENT):
                 self.facts.prefer(index.equal(symbol, extent))
             else:
                 self.facts.prefer(index.less(SMALL_EXTENT, symbol) if axis and extent else index.equal(symbol, 1))

@@ -167,6 +167,7 @@ class Region:
             problem = Uncompiled(*here, f"internal error in plait: {type(error).__name__}: {error}")
             if session.strict or session.observe:
                 raise CompileError(str(problem)) from error
+            session.listen(problem)
             warnings.warn(f"{problem}; this code runs uncompiled", RuntimeWarning, stacklevel=2)
             variant = _uncompiled
         self.variants.append(variant)

@@ -79,7 +79,8 @@ class Kernel:
     @property
     def summary(self) -> str:
         width = f"{self.vector_width} lanes" if self.vector_width > 1 else "scalar" if self.loops else "BLAS"
-        return f"{width}, {self.threads} thread{'s' * (self.threads > 1)}"
+        threads = f"{self.threads} thread{'s' * (self.threads > 1)}" if self.threads else "threads that depend on data"
+        return f"{width}, {threads}"
 
     @property
     def details(self) -> list[str]:

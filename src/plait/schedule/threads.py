@@ -152,6 +152,7 @@ def _divide(loop: ir.For) -> ir.Body | None:
         shared is None
         or loop.stop.buffers
         or loop.start is not ZERO
+        or loop.stop is ONE  # a single trip is independent whatever it writes, which its pieces would not be
         or (work.is_constant and work.value < 2 * WORK_PER_CHUNK)
     ):
         return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -13,7 +14,7 @@ from plait.graph.values import Array, Value, as_scalar, python_number, supported
 from plait.ir import index
 from plait.ir.buffer import Shape
 from plait.ir.combiner import ADD, Combiner
-from plait.ir.expression import FLOAT64, INT64, ONE, ZERO, DType, Expr, apply, branch, cast, constant, select
+from plait.ir.expression import FLOAT64, INT64, ONE, ZERO, DType, Expr, all_of, apply, branch, cast, constant, select
 from plait.library.arguments import as_array, as_dtype, as_shape, concatenate, require_shape
 from plait.library.tables import function_named
 from plait.library.views import with_rank
@@ -158,6 +159,33 @@ def between_diagonals(graph: Graph, name: str, first: Matrix, second: Matrix) ->
 
     width = index.maximum(data[0].shape[1], data[1].shape[1])
     return from_diagonals(graph, first.type, first.shape, offsets, width, dtype, element)
+
+
+def product_of_diagonals(graph: Graph, first: Matrix, second: Matrix) -> Matrix:
+    """Each pair of diagonals adds to the one at the sum of their offsets."""
+    if first.offsets is None or second.offsets is None or not graph.facts.trusting:
+        raise Refusal("two DIA matrices are multiplied in Python, unless they are made in the function")
+    (rows, inner), columns = first.shape, second.shape[1]
+    pairs = list(itertools.product(enumerate(first.offsets), enumerate(second.offsets)))
+    offsets = sorted({near + far for (_, near), (_, far) in pairs})
+    inside = [index.less(0, extent) for extent in (rows, inner, columns, rows + offsets[0], columns - offsets[-1])]
+    if not graph.decide(all_of(inside), "the diagonals of a product"):
+        raise Refusal("a product of DIA matrices with a diagonal outside it is not supported")
+    left, right = first.data.get(graph), second.data.get(graph)
+    dtype, length = supported(np.result_type(first.dtype, second.dtype)), index.minimum(inner, left.shape[1])
+
+    def element(number: int, column: Expr) -> Expr:
+        total = constant(0, dtype)
+        for (i, near), (j, far) in pairs:
+            if near + far == offsets[number]:
+                middle = column - far
+                meets = index.less_equal(max(near, 0), middle) & index.less(middle, index.minimum(length, rows + near))
+                factors = cast(left.at(constant(i), middle), dtype), cast(right.at(constant(j), column), dtype)
+                total = apply("add", total, branch(meets, apply("multiply", *factors), 0))
+        return total
+
+    width = index.minimum(right.shape[1], columns)
+    return from_diagonals(graph, first.type, (rows, columns), offsets, width, dtype, element)
 
 
 function_named("scipy.sparse.diags")(functools.partial(_diags, "matrix"))

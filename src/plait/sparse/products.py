@@ -27,6 +27,7 @@ from plait.sparse.conversions import (
     without_zeros,
     working_format,
 )
+from plait.sparse.diagonals import product_of_diagonals
 from plait.sparse.elementwise import common_dtype, from_formula, loop_order, result_format, storage_order
 from plait.sparse.entries import Entries
 from plait.sparse.kernels import to_dense
@@ -126,9 +127,11 @@ def _scaled_lines(
 
 
 def between_matrices(graph: Graph, first: Matrix, second: Matrix) -> Matrix:
-    if first.rank != 2 or second.rank != 2 or first.format == second.format == "dia":
-        raise Refusal("this product of sparse arrays is not supported")
+    if first.rank != 2 or second.rank != 2:
+        raise Refusal("a product of sparse arrays that are not both matrices is not supported")
     require_shape(graph, second.shape[:1], first.shape[1:], _MISMATCH)
+    if first.format == second.format == "dia":
+        return product_of_diagonals(graph, first, second)
     name, shape, dtype = result_format(first), (first.shape[0], second.shape[1]), common_dtype(first, second)
     axes, block = storage_order(name, 2), tuple[Expr, ...]()
     if name == "bsr":  # whole blocks are multiplied, and none is dropped
