@@ -22,6 +22,7 @@ from oracle import check
     np.searchsorted(knots, v), knots.searchsorted(a, "right"), np.searchsorted(knots, -4), np.searchsorted(empty, v)
     np.searchsorted(knots, special), np.searchsorted(single, special, side="right"), np.searchsorted(knots, fortran)
     np.interp(v, knots, w[:8]), np.interp(special, knots, special[:8], -1, half), np.interp(half, [0, 1], [2, 5])
+    np.interp([0.5], v * 0 + np.arange(v.size), v), np.searchsorted(np.arange(v.size), v[:1])
     np.interp(knots, knots, special[:8]), np.interp(v32, knots, special[1:9]), np.interp(fortran, knots, ints[:8])
 """)
 def test_result(row):

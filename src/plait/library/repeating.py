@@ -11,7 +11,15 @@ from plait.graph.errors import Invalid, Refusal
 from plait.graph.values import Array, Scalar, Value, as_scalar
 from plait.ir import index
 from plait.ir.expression import ONE, ZERO, Expr, all_of, branch, select
-from plait.library.arguments import as_array, as_axis, as_extent, as_integer, as_order, convert, replaced
+from plait.library.arguments import (
+    as_array,
+    as_axis,
+    as_extent,
+    as_order,
+    as_wide_integer,
+    convert,
+    replaced,
+)
 from plait.library.numbers import checked
 from plait.library.segments import repeat_each
 from plait.library.tables import function, method
@@ -47,7 +55,7 @@ def _count(graph: Graph, value: Value) -> Expr:
     scalar = as_scalar(value)
     if scalar is None or scalar.dtype.kind not in "iu":
         raise Refusal("a shift, a width or a count must be an integer")
-    return as_integer(graph, scalar)
+    return as_wide_integer(graph, scalar)
 
 
 def _divisor(graph: Graph, extent: Expr) -> Expr:

@@ -23,7 +23,6 @@ from plait.sparse.conversions import (
     main_diagonal,
     result,
     transposed,
-    widened,
     without_zeros,
     working_format,
 )
@@ -117,13 +116,14 @@ def _scaled_lines(
 ) -> Storage:
     """A product with a diagonal matrix keeps the pattern, and its values fuse with their neighbours."""
     layout = working_format(axes)
-    storage = converted(graph, widened(graph, in_format(graph, matrix, layout), dtype), layout, ordered=False)
+    storage = in_format(graph, matrix, layout)
 
     def element(p: Expr) -> Expr:
         factor = factors.at(storage.indices_at(graph, p)[axis])
         return select(cast(factor, BOOL), _multiply(dtype, factor, storage.values.at(p)), 0)
 
-    return without_zeros(graph, storage.with_values(graph.define([storage.count], element)))
+    scaled = storage.with_values(graph.define([storage.count], element))
+    return without_zeros(graph, converted(graph, scaled, layout, ordered=False))  # duplicates add up after scaling
 
 
 def between_matrices(graph: Graph, first: Matrix, second: Matrix) -> Matrix:
