@@ -97,6 +97,21 @@ def test_a_sparse_matrix_whose_dtype_depends_on_the_path():
     check(chosen, sp.csr_array(grid(6, 7) % 3), grid(6, 7))
 
 
+@pytest.mark.parametrize("trips", [0, 2])
+def test_a_sparse_matrix_keeps_its_identity_where_paths_meet(trips):
+    def carried(a, local, trips):
+        a = b = a * 3 if local else a
+        for _ in range(trips):
+            b = b * 2
+        return a, b
+
+    for local in (False, True):
+        matrix = sp.csr_array(grid(6, 7) % 3)
+        a, b = result = plait.jit(carried, strict=True)(matrix, local, trips)
+        assert_same(result, carried(matrix, local, trips))
+        assert (b is a) == (trips == 0)
+
+
 def spectral_steps(x, steps):
     generator, history = np.random.default_rng(1), []
     for _ in range(steps):

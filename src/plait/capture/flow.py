@@ -231,7 +231,7 @@ class Flow:
             for name in misfits:
                 seen[name].append(state[name])
             del graph.body[marks[0] :]
-            graph.exits[marks[1] :] = [  # a slot before the loop may have been filled with checks
+            graph.exits[marks[1] :] = [  # a placeholder before the loop may have been filled with checks
                 each if isinstance(each, Failure | WrongGuess) else None for each in graph.exits[marks[1] :]
             ]
             for join, count in zip(self._joins, marks[2]):

@@ -176,18 +176,48 @@ def _contents(value: Value) -> tuple[Value, ...]:
     return tuple(held.values() if isinstance(held, dict) else held)
 
 
+@dataclass
+class Lineage:
+    """Which composites have gone into meetings of paths, and for each one that came out, which of them it is."""
+
+    originals: list[Composite] = field(default_factory=list)
+    ordinals: dict[int, tuple[Composite, Expr]] = field(default_factory=dict)  # by id; a position among the originals
+
+    @staticmethod
+    def of(graph: Graph) -> Lineage:
+        lineage: Lineage = graph.notes.setdefault(Lineage, Lineage())
+        return lineage
+
+    def has_arrived(self, value: Composite) -> bool:
+        return any(value is each for each in self.originals)
+
+    def ordinal(self, value: Composite) -> Expr:
+        if not self.has_arrived(value):
+            self.originals.append(value)
+        if id(value) in self.ordinals:
+            return self.ordinals[id(value)][1]
+        return constant(next(k for k, each in enumerate(self.originals) if each is value))
+
+
 class Assembled(Home):
     """Holds the parts of a composite."""
 
     def __init__(self, place: Place, values: Sequence[Composite]) -> None:
         self.graph, self.example = place.graph, values[0]
+        self.ordinal, self.lineage = Cell(place, INT64, None), Lineage.of(place.graph)
         self.parts = Parts(place, [value.parts(place.graph) for value in values])
 
     def accept(self, value: Value, moves: Moves) -> bool:
-        return _signature(value) == self.example.signature and self.parts.accept(value.parts(self.graph), moves)
+        if _signature(value) != self.example.signature:
+            return False
+        return self.ordinal.accept(self.lineage.ordinal(value), moves) and self.parts.accept(
+            value.parts(self.graph), moves
+        )
 
     def read(self) -> Value:
-        return self.example.from_parts(self.graph, self.parts.read())
+        merged = self.example.from_parts(self.graph, self.parts.read())
+        self.lineage.ordinals[id(merged)] = merged, self.ordinal.read()
+        return merged
 
     def inner(self) -> Sequence[Home]:
         return [self.parts]

@@ -11,6 +11,7 @@ import numpy as np
 from plait.capture import mapped
 from plait.capture.flow import Terminated
 from plait.capture.frame import Frame
+from plait.capture.merging import Lineage
 from plait.capture.objects import Deferred, Either, External, Instance, Made, Unread
 from plait.capture.paths import Path, Reader
 from plait.graph.errors import Refusal
@@ -104,6 +105,7 @@ class _Exporter:
         self.operands: list[Expr | ir.Window] = []
         self.slots: list[Slot] = []
         self.recipes: dict[int, Any] = {}
+        self.composites: list[Composite] = []
 
     def output(self, operand: Expr | ir.Window, slot: Slot) -> Output:
         self.operands.append(operand)
@@ -131,7 +133,7 @@ class _Exporter:
     def _call(self, function: Any, *args: Value) -> Deferred:
         return Deferred(function, tuple(map(self.recipe, args)))
 
-    def _container(self, value: Value) -> Any:
+    def _container(self, value: Value, *, plain: bool = False) -> Any:
         match value:
             case Either() if value in self.chosen:
                 return self.recipe(self.chosen[value])
@@ -139,6 +141,8 @@ class _Exporter:
                 if not all(isinstance(option, Scalar) or is_static(option) or option is UNBOUND for option in options):
                     raise _Undecided(value)
                 return self._call(_pick, Scalar(tag, python=True), *options)
+            case Composite() if not plain:
+                return self._composite(value)
             case Composite():
                 return self._call(value.maker(), *value.parts(self.graph))
             case Record():
@@ -156,6 +160,22 @@ class _Exporter:
             case Deferred(function, args):
                 return self._call(function, *args)
         raise Refusal(f"{describe(value)} that outlives compiled code is made in Python", array_work=False)
+
+    def _composite(self, value: Composite) -> Any:
+        """One that came out of a meeting of paths may be an object that Python knows under another name."""
+        lineage, made = Lineage.of(self.graph), self._container(value, plain=True)
+        for other in self.composites:
+            pairs = ((value, other), (other, value)) if other.signature == value.signature else ()
+            if any(lineage.has_arrived(first) and id(second) in lineage.ordinals for first, second in pairs):
+                raise Refusal(f"{describe(value)} has another name where paths meet", array_work=False)
+        self.composites.append(value)
+        if id(value) not in lineage.ordinals:
+            return made
+        outer = [(k, self.origins[id(each)]) for k, each in enumerate(lineage.originals) if id(each) in self.origins]
+        if not outer:
+            return made
+        known = Deferred(_dict, tuple(part for pair in outer for part in pair))
+        return Deferred(dict.get, (known, self.recipe(Scalar(lineage.ordinals[id(value)][1], python=True)), made))
 
     def _array(self, array: Array) -> Any:
         mapped.require_plain(array)
