@@ -1,4 +1,4 @@
-"""The manual's examples run.
+"""The manual's examples run, and its links lead somewhere.
 
 A page's `python` blocks run in order as one script. A fragment that is not meant to run is marked `py`.
 """
@@ -39,3 +39,17 @@ def test_the_examples_run(name, tmp_path):
     assert "uncompiled" not in done.stderr
     if missing:
         pytest.skip(f"the rest of the page needs {missing}")
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_the_links_lead_somewhere(name):
+    prose = re.sub(r"```.*?```|`[^`]*`", "", PAGES[name].read_text("utf-8"), flags=re.DOTALL)
+    for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", prose):
+        target = PAGES[name].parent / file if file else PAGES[name]
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
