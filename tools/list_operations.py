@@ -64,7 +64,7 @@ def callables():
                 names.add(f"{module.__name__}.{name}")
     owners = {Array: "numpy.ndarray", Scalar: "numpy.ndarray", np.ufunc: "numpy.ufunc"}
     names |= {f"{owners[owner]}.{name}" for owner, name in (*METHODS, *ATTRIBUTES) if owner in owners}
-    return sorted(name for name in names if "sparse" not in name and "__" not in name)
+    return sorted(name for name in names if not any(part in name for part in ("sparse", "plait", "__")))
 
 
 def count():

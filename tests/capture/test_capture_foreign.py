@@ -75,7 +75,7 @@ def mixed(a, x):
     return total, (y * a).sum(axis=0), np.maximum(a, 3), y
 
 
-@pytest.mark.parametrize("value", foreign_arrays())
+@pytest.mark.parametrize("value", list(foreign_arrays()))
 def test_an_array_with_its_own_meaning_gives_the_uncompiled_answer(value):
     compiled = check(mixed, grid(3, 3), grid(3, 3), strict=False)
     assert repr(compiled(value, grid(3, 3))) == repr(mixed(value, grid(3, 3)))

@@ -15,7 +15,8 @@ CALLS, FUNCTIONS = (1_000_000, 1000) if os.environ.get("PLAIT_TEST_PROFILE") == 
 
 
 def census(*watched):
-    gc.collect()
+    while gc.collect():  # an interned expression lets go of its parts only once it has been collected
+        pass
     with open("/proc/self/statm") as memory, open("/proc/self/maps") as maps:
         resident, mappings = int(memory.read().split()[1]) * os.sysconf("SC_PAGE_SIZE"), len(maps.readlines())
     exact = [runtime.memory_statistics().live_blocks, *map(sys.getrefcount, watched)]

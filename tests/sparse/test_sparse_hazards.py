@@ -133,3 +133,14 @@ def test_a_local_matrix_loses_its_duplicates_where_scipy_drops_them():
         return b.toarray()
 
     check(binary, untidy(), strict=False)
+
+
+def test_sampled_dots_take_rows_of_any_length():
+    def sampled(a, u, v):
+        rows, columns = a.tocoo().coords
+        dots = np.einsum("ij,ij->i", u[rows], v[columns])
+        return a.data * dots, a.multiply(u @ v.T) @ v
+
+    rng, compiled = np.random.default_rng(0), plait.jit(sampled, strict=True)
+    for rank in (5, 16, 37):
+        check(compiled, sp.csr_array(np.tril(rng.random((11, 11)), -1)), rng.random((11, rank)), rng.random((11, rank)))

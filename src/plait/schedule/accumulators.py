@@ -15,6 +15,7 @@ from plait.schedule.streams import narrow_term
 
 _ROWS_AT_ONCE = 4
 _CHEAP = 8  # instructions a term, beyond which loads and stores no longer matter
+_PICKING = 48  # instructions that may go with a gathered row, to find it and to use its sum
 
 
 def accumulate_in_registers(program: ir.Program) -> ir.Program:
@@ -66,10 +67,10 @@ class _FourRows:
 
 def take_rows_in_fours(program: ir.Program) -> ir.Program:
     """A reduction down columns combines four rows with each other before it touches the row of results, and one along
-    rows serves four of them with each load of a vector that they share.
+    rows serves four of them with each load of a vector that they share. So does one for each entry of a sparse row.
     """
     aliases = Aliases(program)
-    return map_loops(program, lambda loop: [_down_columns(loop, aliases) or _along_rows(loop) or loop])
+    return map_loops(program, lambda loop: [_down_columns(loop, aliases) or _along_rows(loop, aliases) or loop])
 
 
 def _down_columns(loop: ir.For, aliases: Aliases) -> ir.For | None:
@@ -107,7 +108,7 @@ def _down_columns(loop: ir.For, aliases: Aliases) -> ir.For | None:
     return four.around([replace(inner, body=[*map(combined, stores)])])
 
 
-def _along_rows(loop: ir.For) -> ir.For | None:
+def _along_rows(loop: ir.For, aliases: Aliases) -> ir.For | None:
     loops = [each for each in loop.body if not isinstance(each, ir.Declare | ir.Store)]
     if not (loop.generated and loop.independent and loop.lanes == 1 and loop.work is None) or loop.across:
         return None
@@ -115,14 +116,20 @@ def _along_rows(loop: ir.For) -> ir.For | None:
         case [ir.For([ir.Store(indices=(), combiner=combiner) as store], generated=True, work=None) as inner] if (
             combiner
         ):
-            own, bounds = declared_in(loop.body), (inner.start, inner.stop, loop.stop)
+            own, bounds = declared_in(loop.body), (inner.start, inner.stop)
         case _:
             return None
     if any(each.buffers or loop.variable in each.variables for each in bounds) or not own.issuperset(store.buffers):
         return None
-    streams = [load for load in ir.loads(store) if inner.variable in load.variables and len(load.buffers) == 1]
+    streams = [load for load in ir.loads(store) if inner.variable in load.variables]
+    gathered = [load for load in streams if len(load.buffers) > 1]
     values = [value for each in ir.every_statement(loop.body) if isinstance(each, ir.Store) for value in each.values]
-    if {loop.variable in load.variables for load in streams} != {False, True} or cost(values) > _CHEAP:
+    if gathered and loop.stop.buffers and all(own.issuperset(load.buffers - {load.value}) for load in gathered):
+        is_worthwhile = cost(store.values) <= _CHEAP * len(gathered) and cost(values) <= _PICKING
+    else:
+        varying = {loop.variable in load.variables for load in streams if load not in gathered}
+        is_worthwhile = varying == {False, True} and cost(values) <= _CHEAP
+    if not is_worthwhile or not loop.stop.buffers.isdisjoint(aliases.of_all(ir.buffers_written(loop.body))):
         return None
     four = _FourRows(loop)
     copiers = [Copier({loop.variable: row}) for row in four.rows]
