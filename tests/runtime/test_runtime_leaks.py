@@ -3,10 +3,12 @@
 import contextlib
 import gc
 import os
+import subprocess
 import sys
 import types
 
 import numpy as np
+import pytest
 
 import plait
 from plait import runtime
@@ -41,7 +43,7 @@ def mixed(x, i, box):
     return y[i] * y
 
 
-def test_calls_leave_memory_and_reference_counts_flat():
+def calls_leave_memory_and_reference_counts_flat():
     x, box = np.arange(9.0), types.SimpleNamespace(calls=0)
     functions = list(map(plait.jit, (whole, failing_after_a_write, mixed)))
 
@@ -52,11 +54,11 @@ def test_calls_leave_memory_and_reference_counts_flat():
         return census(x, x.dtype, box, np.ndarray, np.float64, IndexError, ValueError)
 
     (exact, rough), (exact_later, rough_later) = census_after(3000), census_after(CALLS)
-    assert exact_later == exact
+    assert exact_later == exact, (exact_later, exact)
     assert (rough_later - rough < [100, 500, 10, 2**21]).all(), rough_later - rough
 
 
-def test_discarded_functions_take_their_code_with_them():
+def discarded_functions_take_their_code_with_them():
     x = np.arange(9.0)
 
     def census_after(numbers):
@@ -70,5 +72,18 @@ def test_discarded_functions_take_their_code_with_them():
         return census(x, x.dtype)
 
     (exact, rough), (exact_later, rough_later) = census_after(range(12)), census_after(range(12, 12 + FUNCTIONS))
-    assert exact_later == exact
+    assert exact_later == exact, (exact_later, exact)
     assert (rough_later - rough < [150, 4000, 20, 2**23]).all(), rough_later - rough
+
+
+@pytest.mark.parametrize(
+    "scenario", [calls_leave_memory_and_reference_counts_flat, discarded_functions_take_their_code_with_them]
+)
+def test_in_a_process_of_its_own(scenario):
+    """Reference counts of types are global, so what other tests left running would show."""
+    result = subprocess.run([sys.executable, __file__, scenario.__name__], capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stderr
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()
