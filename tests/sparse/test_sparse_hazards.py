@@ -144,3 +144,14 @@ def test_sampled_dots_take_rows_of_any_length():
     rng, compiled = np.random.default_rng(0), plait.jit(sampled, strict=True)
     for rank in (5, 16, 37):
         check(compiled, sp.csr_array(np.tril(rng.random((11, 11)), -1)), rng.random((11, rank)), rng.random((11, rank)))
+
+
+def test_a_carried_matrix_that_changes_format_is_not_taken_for_malformed():
+    def signs(a, trips):
+        carried = sp.tril(a - a.T)
+        for _ in range(3):
+            for _ in range(trips):
+                carried = (a + carried.T).sign()
+        return a.sum(axis=0)
+
+    check(signs, sample(), 16, strict=False)
