@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from plait.capture.region import Captured
 from plait.driver import devices
 from plait.driver.dataflow import edges
-from plait.driver.reports import Kernel, RegionReport
+from plait.driver.reports import Kernel, RegionReport, steps_taken
 from plait.driver.state import Uncompiled
 from plait.gpu.analysis import loops_in
 from plait.gpu.device_code import device_module
@@ -55,7 +55,7 @@ class DeviceReport(RegionReport):
         statements = list(ir.every_statement(scheduled.body))
         self._results = {b for each in statements if isinstance(each, ir.Return) for b in each.handled()}
         self._definitions = {each.variable: each.value for each in statements if isinstance(each, ir.Let)}
-        steps = list(self._device_steps(scheduled.body))
+        steps = list(steps_taken(scheduled.body, lambda each: isinstance(each, Launch), self._value))
         nests = list(filter(_has_work, steps))
         self.kernels, self.edges = list(map(self._kernel, nests)), edges(scheduled, steps, nests)
 
@@ -71,16 +71,6 @@ class DeviceReport(RegionReport):
         while named := value.variables & self._definitions.keys():
             value = substitute(value, {variable: self._definitions[variable] for variable in named})
         return self._facts.example(value)
-
-    def _device_steps(self, body: ir.Body) -> Iterator[ir.Statement]:
-        for statement in body:
-            if isinstance(statement, Launch) or not statement.blocks():
-                yield statement
-            elif isinstance(statement, ir.If) and (taken := self._value(statement.condition)) is not None:
-                yield from self._device_steps(statement.then if taken else statement.otherwise)
-            else:
-                for block in statement.blocks():
-                    yield from self._device_steps(block)
 
     def _kernel(self, nest: ir.Statement) -> Kernel:
         """An array that the kernel places itself belongs to a team or a thread."""

@@ -6,7 +6,7 @@ import copy
 import itertools
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from plait import runtime
@@ -103,7 +103,7 @@ class RegionReport:
         self._results = _results(statements)
         self._definitions = {each.variable: each.value for each in statements if isinstance(each, ir.Let)}
         self.facts = assumptions(scheduled, self._facts, self._input_names)
-        steps = list(self._steps(scheduled.body))
+        steps = list(steps_taken(scheduled.body, _is_kernel, self._in_this_call))
         nests = list(filter(_is_kernel, steps))
         self.kernels = list(map(self._kernel, nests))
         self.edges = edges(scheduled, steps, nests)
@@ -114,17 +114,6 @@ class RegionReport:
             return format_program(self.programs[stage])
         text = generate_module(self.programs["scheduled"], self._target)
         return text if stage == "llvm" else runtime.assembly(text)
-
-    def _steps(self, body: ir.Body) -> Iterator[ir.Statement]:
-        """The kernels of this call, and the simple statements around them."""
-        for statement in body:
-            if _is_kernel(statement) or not statement.blocks():
-                yield statement
-            elif isinstance(statement, ir.If) and (taken := self._in_this_call(statement.condition)) is not None:
-                yield from self._steps(statement.then if taken else statement.otherwise)
-            else:
-                for block in statement.blocks():
-                    yield from self._steps(block)
 
     def _temporary_bytes(self, steps: Iterable[ir.Statement]) -> int:
         buffers = (each.buffer for each in steps if isinstance(each, ir.Declare) and each.buffer.shape)
@@ -206,6 +195,20 @@ class RegionReport:
 
 def _is_launch(statement: ir.Statement) -> bool:
     return isinstance(statement, ir.MatrixProduct) or (isinstance(statement, ir.For) and statement.work is not None)
+
+
+def steps_taken(
+    body: ir.Body, is_kernel: Callable[[ir.Statement], bool], value_of: Callable[[Expr], int | None]
+) -> Iterator[ir.Statement]:
+    """The kernels of this call, and the simple statements around them."""
+    for statement in body:
+        if is_kernel(statement) or not statement.blocks():
+            yield statement
+        elif isinstance(statement, ir.If) and (taken := value_of(statement.condition)) is not None:
+            yield from steps_taken(statement.then if taken else statement.otherwise, is_kernel, value_of)
+        else:
+            for block in statement.blocks():
+                yield from steps_taken(block, is_kernel, value_of)
 
 
 def _is_kernel(statement: ir.Statement) -> bool:
