@@ -143,10 +143,51 @@ class Memory:
         if address.step is not None:
             step = self.evaluate(address.step)
             return self.moved(self._start(address), self.writer.pure(f"mul i64 {step.text}, {lane.text}", step, lane))
+        if mask is None:
+            shared, own = self.split(address)
+            return self.moved(self.moved(self._start(shared, 0), self.offset_in(own, lane)), address.shift)
         offsets = self.evaluate(address.base)
-        if stand_in and mask is not None:
+        if stand_in:
             offsets = lanes.select(mask, offsets, lanes.extract(offsets, "i64", first), INT64)
         return self.moved(self.moved(self.pointer(address.buffer), lanes.extract(offsets, "i64", lane)), address.shift)
+
+    def split(self, address: Address) -> tuple[Address, Expr]:
+        """What all lanes of a gather share, and the offset that each adds."""
+        own = polynomial({at: scale for at, scale in terms(address.base).items() if any(map(self.lanes.varies, at))})
+        return address._replace(base=address.base - own), own
+
+    def offset_in(self, offset: Expr, lane: Operand) -> Operand:
+        """One lane's offset. Scalar loads from index arrays run beside the vector work, which extractions hold up."""
+        lanes, writer, parts = self.lanes, self.writer, []
+        for monomial, scale in terms(offset).items():
+            [index, *others] = filter(lanes.varies, monomial)
+            load = index.args[0] if index.op == "cast" else index
+            is_listed = load.op == "load" and load.args and load.dtype.kind in "iu"
+            if others or not is_listed or (source := self.address(load.value, load.args)).step is None:
+                return lanes.extract(self.evaluate(offset), "i64", lane)
+            parts.append((source, polynomial({tuple(at for at in monomial if at is not index): scale})))
+        total = Operand("0")
+        for source, factor in parts:
+            dtype, key = source.buffer.dtype, ("index", source, lane)
+            item = self.recall(key, [source.buffer]) or self.remember(
+                key, self._read(self._in_lane(source, lane), dtype, 1)
+            )
+            if dtype.itemsize < 8:
+                item = writer.pure(f"{'s' if dtype.kind == 'i' else 'z'}ext {llvm_type(dtype)} {item.text} to i64", item)
+            step = self.evaluate(factor)
+            item = writer.pure(f"mul i64 {item.text}, {step.text}", item, step)
+            total = writer.pure(f"add i64 {total.text}, {item.text}", total, item)
+        return total
+
+    def spilled(self, vectors: list[Operand], dtype: DType) -> Operand:
+        """Where the vectors lie on the stack. The stores are volatile, or LLVM would extract the elements after all."""
+        writer, kind, key = self.writer, self.lanes.type(dtype), ("spilled", *vectors)
+        if (room := self.recall(key, ())) is None:
+            room = self.remember(key, Operand(writer.allocate(f"[{len(vectors)} x {kind}]", _CACHE_LINE)))
+            for number, vector in enumerate(vectors):
+                place = self.moved(room, number * self.lanes.count * dtype.itemsize)
+                writer.line(f"store volatile {kind} {vector.text}, ptr {place.text}")
+        return room
 
     def _read(self, pointer: Operand, dtype: DType, length: int) -> Operand:
         text = self.writer.here(f"load {llvm_type(dtype, length)}, ptr {pointer.text}, align 1")
@@ -263,13 +304,18 @@ class Memory:
         rows = [
             lanes.concatenate([run_in(lane) for lane in range(k, count, width)], element, width) for k in range(width)
         ]
-        for _ in range(width.bit_length() - 1):  # each round zips rows half a set apart, within every 16 bytes
+        return self._transposed(rows, element)[(address.shift - start) // size]
+
+    def _transposed(self, rows: list[Operand], element: str) -> list[Operand]:
+        """Transposes squares as wide as there are rows. Each round zips rows half a set apart."""
+        count, width = self.lanes.count, len(rows)
+        for _ in range(width.bit_length() - 1):
             rows = [
-                lanes.shuffle(rows[k], element, count, _zipped(count, width, half), rows[k + width // 2])
+                self.lanes.shuffle(rows[k], element, count, _zipped(count, width, half), rows[k + width // 2])
                 for k in range(width // 2)
                 for half in (0, 1)
             ]
-        return rows[(address.shift - start) // size]
+        return rows
 
     def _load_interleaved(self, address: Address, dtype: DType) -> Operand:
         """Loads from the lowest to the highest element that is needed, and nothing beyond."""
@@ -332,7 +378,7 @@ class Memory:
             self._store_lanes(address, value, dtype)
 
     def _store_lanes(self, address: Address, value: Operand, dtype: DType) -> None:
-        if address.step is None:
+        if address.step is None and self.lanes.mask is not None:
             self.evaluate(address.base)
         for lane in self.lanes.each():
             self._write(self._in_lane(address, lane), self.lanes.extract(value, llvm_type(dtype), lane), dtype, 1)
@@ -341,7 +387,7 @@ class Memory:
         self, addresses: list[Address], combine: Callable[[Operand, list[Operand]], list[Operand]]
     ) -> None:
         """Replaces the elements of each active lane in turn by `combine(lane, elements)`, so that lanes may meet."""
-        for address in addresses:
+        for address in addresses if self.lanes.mask is not None else ():
             self.evaluate(address.base)
         dtypes = [address.buffer.dtype for address in addresses]
         for lane in self.lanes.each():
@@ -350,22 +396,29 @@ class Memory:
             for pointer, dtype, value in zip(pointers, dtypes, combine(lane, old)):
                 self._write(pointer, *self.as_stored(value, dtype, is_vector=False), 1)
 
-    def add_runs(self, buffer: Buffer, offsets: Operand, runs: list[tuple[int, list[Operand]]]) -> None:
-        """In each lane in turn, adds runs of values to neighbouring elements. A run is given with its first shift."""
-        lanes, writer, dtype = self.lanes, self.writer, buffer.dtype
-        element, opcode = llvm_type(dtype), "fadd" if dtype.kind == "f" else "add"
+    def add_runs(self, own: Expr, runs: list[tuple[Address, list[Operand]]]) -> None:
+        """In each lane in turn, adds runs of values to neighbouring elements, at the lane's own offset."""
+        import os
+        lanes, writer = self.lanes, self.writer
+        self.forget(buffer for buffer in own.buffers if buffer.shape)  # loading an index again is cheaper than keeping it
+        prepared=[]
+        for start, values in runs:
+            dtype, length = start.buffer.dtype, len(values)
+            width = min(1 << (length - 1).bit_length(), lanes.count)
+            rows = self._transposed(values + [Operand("poison", True)] * (width-length), llvm_type(dtype))
+            prepared.append((self._start(start), dtype, length, width, rows, self.spilled(rows, dtype) if os.environ.get("SP") else None))
         for lane in range(lanes.count):
-            origin = self.moved(self.pointer(buffer), lanes.extract(offsets, "i64", lane))
-            for shift, values in runs:
-                pointer, length = self.moved(origin, shift), len(values)
-                if length == 1:
-                    update = lanes.extract(values[0], element, lane)
+            offset = self.offset_in(own, Operand(str(lane)))
+            for start, dtype, length, width, rows, room in prepared:
+                element, opcode = llvm_type(dtype), "fadd" if dtype.kind == "f" else "add"
+                pointer, first = self.moved(start, offset), lane // width * width
+                if room:
+                    update = self._read(self.moved(room, (lane % width * lanes.count + first) * dtype.itemsize), dtype, length)
+                elif length == 1:
+                    update = lanes.extract(rows[0], element, lane)
                 else:
-                    whole, padded = self._joined(values, element)
-                    update = lanes.shuffle(whole, element, padded, range(lane, length * lanes.count, lanes.count))
-                total = writer.here(
-                    f"{opcode} {llvm_type(dtype, length)} {self._read(pointer, dtype, length).text}, {update.text}"
-                )
+                    update = lanes.shuffle(rows[lane % width], element, lanes.count, range(first, first + length))
+                total = writer.here(f"{opcode} {llvm_type(dtype, length)} {self._read(pointer, dtype, length).text}, {update.text}")
                 self._write(pointer, Operand(total), dtype, length)
 
     def _joined(self, parts: list[Operand], element: str) -> tuple[Operand, int]:

@@ -33,7 +33,7 @@ class Stores:
         self.expressions, self.aliases = expressions, aliases
         self.lanes, self.memory = expressions.lanes, expressions.memory
         self.counting: set[Expr] = set()  # the variables of loops that count up one at a time
-        self._additions: dict[tuple[Buffer, Operand], list[tuple[int, Operand]]] = {}
+        self._additions: dict[Expr, list[tuple[Address, Operand]]] = {}  # by the offset that differs between lanes
         self._sums: dict[tuple[Buffer, ...], _Sum] = {}
         self._waiting: dict[tuple[Buffer, Expr], dict[int, tuple[Address, Operand]]] = {}
 
@@ -55,10 +55,9 @@ class Stores:
             self._store(addresses[0], expressions.evaluate(store.values[0]))
             return
         if self._adds_to_gathered(store, addresses[0]):
-            runs = self._additions.setdefault((addresses[0].buffer, expressions.evaluate(addresses[0].base)), [])
-            runs.append(
-                (addresses[0].shift, self.lanes.widen(expressions.evaluate(store.values[0]), store.values[0].dtype))
-            )
+            shared, own = memory.split(addresses[0])
+            value = self.lanes.widen(expressions.evaluate(store.values[0]), store.values[0].dtype)
+            self._additions.setdefault(own, []).append((shared, value))
             return
         if self.lanes.count == 1 or addresses[0].period:
             updated = expressions.combine(store.combiner, [memory.load_from(each) for each in addresses], store.values)
@@ -71,19 +70,21 @@ class Stores:
     def _adds_to_gathered(self, store: ir.Store, address: Address) -> bool:
         """Such a store waits for those to the neighbouring elements, as the components of a force do."""
         is_number = address.buffer.dtype.itemsize >= 4 and address.buffer not in self.lanes.varying
-        return store.combiner == ADD and address.step is None and self.lanes.mask is None and is_number
+        is_apart = self.aliases.of(address.buffer).isdisjoint(address.base.buffers)
+        return store.combiner == ADD and address.step is None and self.lanes.mask is None and is_number and is_apart
 
     def _make_additions(self) -> None:
         additions, self._additions = self._additions, {}
-        for (buffer, offsets), items in additions.items():
-            size, runs = buffer.dtype.itemsize, list[tuple[int, list[Operand]]]()
-            for shift, value in sorted(items, key=lambda item: item[0]):
-                if runs and shift == runs[-1][0] + len(runs[-1][1]) * size and len(runs[-1][1]) < _LONGEST_RUN:
-                    runs[-1][1].append(value)
-                else:
-                    runs.append((shift, [value]))
-            self.memory.add_runs(buffer, offsets, runs)
-            self.memory.forget(self.aliases.of(buffer))
+        for own, items in additions.items():
+            runs: list[tuple[Address, list[Operand]]] = []
+            following = None
+            for address, value in sorted(items, key=lambda item: (item[0].buffer.serial, item[0].base.order, item[0].shift)):
+                if address != following or len(runs[-1][1]) == min(_LONGEST_RUN, self.lanes.count):
+                    runs.append((address, []))
+                runs[-1][1].append(value)
+                following = address._replace(shift=address.shift + address.buffer.dtype.itemsize)
+            self.memory.add_runs(own, runs)
+            self.memory.forget(self.aliases.of_all(address.buffer for address, _ in items))
 
     def _set_registers(self, buffers: tuple[Buffer, ...], values: list[Operand]) -> None:
         stored = [self.memory.store_register(buffer, value) for buffer, value in zip(buffers, values)]
@@ -120,11 +121,14 @@ class Stores:
     def flush_before(self, statement: ir.Statement) -> None:
         """Makes the waiting stores, unless the statement is sure not to meet them."""
         if self._additions:
-            targets = self.aliases.of_all(buffer for buffer, _ in self._additions)
+            waiting = [address for items in self._additions.values() for address, _ in items]
+            targets = self.aliases.of_all(address.buffer for address in waiting)
+            indices = (buffer for at in (*self._additions, *(each.base for each in waiting)) for buffer in at.buffers)
             is_addition = isinstance(statement, ir.Store) and statement.combiner == ADD
             written = () if is_addition else statement.written()
             is_straight = isinstance(statement, ir.Store | ir.Let | ir.Declare)
-            if not (is_straight and targets.isdisjoint({*ir.buffers_read(statement), *written})):
+            keeps_places = self.aliases.of_all(indices).isdisjoint(statement.written())
+            if not (is_straight and keeps_places and targets.isdisjoint({*ir.buffers_read(statement), *written})):
                 self._make_additions()
         if not any(self._waiting.values()):
             return

@@ -5,20 +5,42 @@ constants becomes one register for each element. One that is indexed at run time
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from dataclasses import replace
 
 from plait.fusion.costs import is_small
 from plait.ir import statement as ir
 from plait.ir.buffer import Buffer
 from plait.ir.expression import FALSE, TRUE, Expr, constant
-from plait.ir.rewrite import Copier, Substitution
+from plait.ir.rewrite import Copier, Substitution, map_body
 
 _MOST_REGISTERS = 256
 
 
 def scalarize(program: ir.Program) -> ir.Program:
     body = _unroll(program.body)
-    return replace(program, body=_Registers(body).body(body))
+    return replace(program, body=_without_constants(_Registers(body).body(body)))
+
+
+def _without_constants(body: ir.Body) -> ir.Body:
+    """A register that only ever holds one integer, such as an element of a table of offsets, becomes that integer."""
+    statements = list(ir.every_statement(body))
+    uses = Counter(buffer for each in statements for buffer in (*each.written(), *each.handled()))
+    fixed = {
+        each.buffers[0]: each.values[0]
+        for each in statements
+        if isinstance(each, ir.Store) and not (each.indices or each.combiner) and each.values[0].is_constant
+    }
+    fixed = {
+        cell: value for cell, value in fixed.items() if uses[cell] == 1 and cell.kind == "local" and cell.dtype.kind == "i"
+    }
+
+    def kept(block: ir.Body) -> ir.Body:
+        touched = ((each, [each.buffer] if isinstance(each, ir.Declare) else each.written()) for each in block)
+        return [each.map_blocks(kept) for each, buffers in touched if fixed.keys().isdisjoint(buffers)]
+
+    change = Substitution(loads={cell: lambda value=value: value for cell, value in fixed.items()})
+    return map_body(kept(body), change) if fixed else body
 
 
 def _unroll(body: ir.Body) -> ir.Body:
