@@ -15,9 +15,9 @@ from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
+from operations import seconds_per_call
 
 import plait
-from operations import seconds_per_call
 from workloads import matrices
 
 OPERATIONS = {

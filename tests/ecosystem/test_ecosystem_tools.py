@@ -100,12 +100,11 @@ def test_every_public_name_exists_and_is_in_the_reference():
 SHARING = """
 import numpy as np, plait
 from plait.runtime.layout import Team
-from plait.runtime.support import _team, core
+from plait.runtime.support import core
 
 plait.set_num_threads(3)
 work, x = plait.jit(lambda x: np.exp(x) * x, strict=True), np.ones(1_000_000)
-core()
-team = Team.from_address(_team().address("team"))
+team = Team.from_address(core().address("team"))
 for others in (2, 1, 0):
     team.callers = others
     work(x)

@@ -8,7 +8,7 @@ import numpy as np
 from plait.codegen.instructions import emit_instruction, literal, llvm_type
 from plait.elementary import expand
 from plait.ir.expression import Variable, apply, constant, node
-from plait.runtime import machine
+from plait.runtime import compile_object, machine
 
 
 class Body:
@@ -80,7 +80,7 @@ def loop_text(body, variables, result):
 def load_function(text, array_count):
     llvm = machine.llvm()
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine.new_machine(machine.host_target()))
-    engine.add_object_file(llvm.ObjectFileRef.from_data(machine.compile_object(text)))
+    engine.add_object_file(llvm.ObjectFileRef.from_data(compile_object(text)))
     engine.finalize_object()
     signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * array_count)
     function = signature(engine.get_function_address("run"))

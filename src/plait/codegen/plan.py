@@ -4,6 +4,8 @@ that the thread pool may share. Every heap buffer has a cell for its block, and 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from plait.codegen import PRINT_SYMBOL
@@ -11,14 +13,18 @@ from plait.codegen.llvm_types import llvm_type
 from plait.codegen.memory import Place
 from plait.codegen.statements import Statements
 from plait.codegen.writer import Operand, Writer
+from plait.fusion.costs import cost
 from plait.ir import statement as ir
 from plait.ir.aliasing import Aliases
 from plait.ir.bounds import fits_int64
 from plait.ir.buffer import Buffer
 from plait.ir.expression import INT64, ONE, ZERO, DType, Expr, Variable, apply, constant, select
-from plait.runtime import DECLARATIONS, MISS, OUT_OF_MEMORY, Target, ufunc_symbol
+from plait.runtime import DECLARATIONS, MISS, OUT_OF_MEMORY, Pieces, Target, ufunc_symbol
 
 _LARGEST_STACK_BUFFER = 4096
+_PIECE_LINES = 250  # about 6 ms in LLVM, where a further module costs 1.5
+_SEVERAL_LAUNCHES = 3  # a smaller plan compiles while its kernels do, and may be all of a very short call
+_STEPS_PER_LAUNCH = 32  # scalar instructions, which take about as long as a launch with nothing to do
 _LONG_WORK = 100_000  # instructions from which releasing the GIL costs nothing in comparison
 
 
@@ -28,22 +34,81 @@ def matrix_product_symbol(dtype: DType) -> str:
 
 def generate_module(program: ir.Program, target: Target) -> str:
     module = _Module(program, target)
+    module.functions.append(_plan(module, program))
+    return module.text()
+
+
+def generate_pieces(program: ir.Program, target: Target, pieces: Pieces) -> None:
+    """The same in several modules. Each is handed over as soon as it is written, for another core to compile."""
+    module = _Module(program, target, pieces)
+    plan, optimise = _plan(module, program), not _only_launches(program.body)
+    if not optimise:
+        module.hand_over_kernels()
+    module.functions.append(plan)
+    pieces.add(module.text(), optimise=optimise, is_last=True)
+
+
+def _plan(module: _Module, program: ir.Program) -> str:
     plan = _Function(module, is_plan=True)
     plan.read_inputs(program)
     plan.body(program.guards)
     plan.check_memory(program)
     plan.body(program.body)
-    module.functions.append(plan.finish("define i32 @plan(ptr %inputs, ptr %outputs, ptr %call) nounwind"))
-    return "\n\n".join([DECLARATIONS + "\n".join(module.declarations), *module.functions]) + "\n"
+    return plan.finish("define i32 @plan(ptr %inputs, ptr %outputs, ptr %call) nounwind")
+
+
+def _outside_kernels(body: ir.Body) -> Iterator[ir.Statement]:
+    for statement in body:
+        yield statement
+        for block in () if _is_launch(statement) else statement.blocks():
+            yield from _outside_kernels(block)
+
+
+def _is_launch(statement: ir.Statement) -> bool:
+    return isinstance(statement, ir.For) and statement.work is not None
+
+
+def _only_launches(body: ir.Body) -> bool:
+    """Whether the plan leaves all but a few steps to several kernels. Unoptimised, it compiles five times faster."""
+    own = list(_outside_kernels(body))
+    launches = [each for each in own if isinstance(each, ir.For) and _is_launch(each)]
+    chunk_counts = {each.stop for each in launches}
+    for loop in (each for each in own if isinstance(each, ir.For | ir.Loop)):
+        combines_chunks = isinstance(loop, ir.For) and loop.stop in chunk_counts
+        if not (combines_chunks or any(map(_is_launch, _outside_kernels([loop])))):
+            return False
+    steps = cost(value for each in own if isinstance(each, ir.Store) for value in each.values)
+    return len(launches) >= _SEVERAL_LAUNCHES and steps <= _STEPS_PER_LAUNCH * len(launches)
 
 
 class _Module:
-    def __init__(self, program: ir.Program, target: Target) -> None:
-        self.target, self.aliases = target, Aliases(program)
+    def __init__(self, program: ir.Program, target: Target, pieces: Pieces | None = None) -> None:
+        self.target, self.aliases, self.pieces = target, Aliases(program), pieces
+        self.kernel_count = 0
         self.declarations: dict[str, None] = {}
         self.functions: list[str] = []
         statements = list(ir.every_statement(program.body))
         self.handled = {buffer for statement in statements for buffer in statement.handled()}
+
+    def text(self) -> str:
+        return "\n\n".join([DECLARATIONS + "\n".join(self.declarations), *self.functions]) + "\n"
+
+    def add_kernel(self, kernel: _Function) -> str:
+        name = f"@kernel{self.kernel_count}"
+        self.kernel_count += 1
+        self.functions.append(
+            kernel.finish(f"define i32 {name}(ptr %context, i64 %chunk, ptr %call) noinline nounwind")
+        )
+        if sum(text.count("\n") for text in self.functions) >= _PIECE_LINES:
+            self.hand_over_kernels()
+        return name
+
+    def hand_over_kernels(self) -> None:
+        if self.pieces is not None and self.functions:
+            self.pieces.add(self.text())
+            for number in range(self.kernel_count - len(self.functions), self.kernel_count):
+                self.declarations[f"declare i32 @kernel{number}(ptr, i64, ptr) nounwind"] = None
+            self.functions = []
 
 
 class _Function(Statements):
@@ -263,20 +328,12 @@ class _Function(Statements):
                 kernel.expressions.bind(thing, value)
         kernel.expressions.bind(loop.variable, Operand("%chunk"))
         kernel.body(loop.body)
-        name = f"@kernel{len(self.module.functions)}"
-        self.module.functions.append(
-            kernel.finish(f"define internal i32 {name}(ptr %context, i64 %chunk, ptr %call) noinline nounwind")
-        )
+        name = self.module.add_kernel(kernel)
         assert loop.work is not None
-        self._release_gil_for(loop.work)
         context, chunks = self._pack(words), self.expressions.text(loop.stop)
-        alone, shared = (
-            f"{name}(ptr {context}, i64 0, ptr %call)",
-            f"@plait_parallel(ptr {name}, ptr {context}, i64 {chunks}, ptr %call)",
-        )
-        for test, call in (("eq", alone), ("ne", shared)):
-            with writer.when(writer.here(f"icmp {test} i64 {chunks}, 1")):
-                writer.line(f"store i32 {writer.here(f'call i32 {call}')}, ptr {self.status}")
-        status = writer.here(f"load i32, ptr {self.status}")
+        is_long = self.expressions.text(loop.work > _LONG_WORK) if self.is_plan else "false"
+        operands = f"ptr @plait_parallel, ptr {name}, ptr {context}, i64 {chunks}, ptr %call, i1 {is_long}"
+        status = writer.here(f"call i32 @plait_launch({operands})")
+        writer.line(f"store i32 {status}, ptr {self.status}")
         writer.jump_if(writer.here(f"icmp ne i32 {status}, 0"), "leave", rare=True)
         self.memory.forget(self.aliases.of_all(ir.buffers_written(loop.body)))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import closing
+
 import numpy as np
 
 from plait import runtime
@@ -21,9 +23,12 @@ def machine_code(program: Program) -> tuple[bytes, bool]:
 
 @collector_paused()
 def _compiled(program: Program) -> bytes:
-    from plait.codegen.plan import generate_module
+    runtime.start_building_support()
+    from plait.codegen.plan import generate_pieces
     from plait.driver.pipeline import stages
 
     target = runtime.host_target()
     *_, (_, scheduled) = stages(program, target)
-    return runtime.compile_object(generate_module(scheduled, target))
+    with closing(runtime.Pieces()) as pieces:
+        generate_pieces(scheduled, target, pieces)
+        return pieces.result()

@@ -6,11 +6,13 @@ does not import llvmlite, which takes longer to load than NumPy.
 """
 
 from plait.runtime.cache import cache_directory, cache_usage, cached_object, clear_cache
+from plait.runtime.emission import Pieces, compile_object
 from plait.runtime.entry import Slot, load_plan
 from plait.runtime.layout import DECLARATIONS, INTERRUPTED, MISS, OUT_OF_MEMORY
 from plait.runtime.loops import ufunc_symbol
-from plait.runtime.machine import Target, assembly, compile_object, host_target, target_for_cpu
+from plait.runtime.machine import Target, assembly, host_target, target_for_cpu
 from plait.runtime.memory import MemoryStatistics, empty_pool, memory_statistics
+from plait.runtime.support import start_building_support
 from plait.runtime.threads import get_num_threads, set_num_threads
 
 __all__ = [
@@ -19,6 +21,7 @@ __all__ = [
     "MISS",
     "OUT_OF_MEMORY",
     "MemoryStatistics",
+    "Pieces",
     "Slot",
     "Target",
     "assembly",
@@ -33,6 +36,7 @@ __all__ = [
     "load_plan",
     "memory_statistics",
     "set_num_threads",
+    "start_building_support",
     "target_for_cpu",
     "ufunc_symbol",
 ]

@@ -41,18 +41,27 @@ def cache_directory() -> Path:
 
 def cached_object(key_text: str, build: Callable[[], bytes]) -> tuple[bytes, bool]:
     """The object code for `key_text`, and whether it came from disk rather than from `build`."""
-    directory = cache_directory()
-    if not _is_private(directory):
+    key, path = _entry(key_text)
+    if not _is_private(path.parent):
         return build(), False
-    key = _digest(f"{_code_fingerprint()} {llvm().llvm_version_info} {host_target()} {key_text}".encode())
-    path = directory / f"{key.hex()}.plait"
     if (code := _read(path, key)) is not None:
         return code, True
     code = build()
     with suppress(OSError):
         _write(path, _digest(key + code) + code)
-    _evict(directory)
+    _evict(path.parent)
     return code, False
+
+
+def is_cached(key_text: str) -> bool:
+    """Whether `cached_object` is likely to do without building."""
+    _, path = _entry(key_text)
+    return _is_private(path.parent) and os.path.exists(path)
+
+
+def _entry(key_text: str) -> tuple[bytes, Path]:
+    key = _digest(f"{_code_fingerprint()} {llvm().llvm_version_info} {host_target()} {key_text}".encode())
+    return key, cache_directory() / f"{key.hex()}.plait"
 
 
 def clear_cache() -> int:

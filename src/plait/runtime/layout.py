@@ -25,6 +25,7 @@ declare void @plait_retain(ptr) nounwind
 declare void @plait_release(ptr) nounwind
 declare i64 @plait_threads() nounwind
 declare i32 @plait_parallel(ptr, ptr, i64, ptr) nounwind
+declare i32 @plait_launch(ptr, ptr, ptr, i64, ptr, i1) nounwind
 declare void @plait_release_gil(ptr) nounwind
 declare i32 @plait_poll(ptr) nounwind
 """

@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
+import marshal
 import struct
 from collections.abc import Iterator
 
 from plait.runtime.machine import LLVM_LOCK, host_target, llvm, new_machine
+
+_JOINED = b"plait pieces"
+
+
+def joined(pieces: list[bytes]) -> bytes:
+    """Several objects as one, for `LoadedCode`. They may refer to each other."""
+    return _JOINED + marshal.dumps(pieces)
 
 
 class LoadedCode:
@@ -16,10 +24,14 @@ class LoadedCode:
             # llvmlite's own memory manager keeps all sections together, as the small code model requires.
             machine = new_machine(host_target())
             self._engine = llvm().create_mcjit_compiler(llvm().parse_assembly(""), machine, use_lmm=True)
+            pieces = marshal.loads(object_code[len(_JOINED) :]) if object_code.startswith(_JOINED) else [object_code]
+            symbols = [symbol for piece in pieces for symbol in _symbols(piece)]
+            wanted = {name for name, _ in symbols} - {name for name, is_defined in symbols if is_defined}
             # LLVM would link a missing symbol as null, to crash when called.
-            if missing := [name for name in _undefined_symbols(object_code) if not llvm().address_of_symbol(name)]:
+            if missing := sorted(name for name in wanted if not llvm().address_of_symbol(name)):
                 raise LookupError(f"compiled code needs symbols that this process lacks: {', '.join(missing)}")
-            self._engine.add_object_file(llvm().ObjectFileRef.from_data(object_code))
+            for piece in pieces:
+                self._engine.add_object_file(llvm().ObjectFileRef.from_data(piece))
             self._engine.finalize_object()
 
     def address(self, name: str) -> int:
@@ -37,8 +49,8 @@ def define_symbol(name: str, address: int) -> None:
         llvm().add_symbol(name, address)
 
 
-def _undefined_symbols(object_code: bytes) -> Iterator[str]:
-    """The names that a 64-bit ELF object imports. Other formats go unchecked."""
+def _symbols(object_code: bytes) -> Iterator[tuple[str, bool]]:
+    """The names in a 64-bit ELF object, and whether it defines each. Other formats go unchecked."""
     if not object_code.startswith(b"\x7fELF\x02\x01"):
         return
     first_section, section_count = struct.unpack_from("<Q12xH", object_code, 40)
@@ -49,5 +61,5 @@ def _undefined_symbols(object_code: bytes) -> Iterator[str]:
             continue
         names = sections[link][1]
         for name, section in struct.iter_unpack("<I2xH16x", object_code[start : start + size]):
-            if name and not section:
-                yield object_code[names + name : object_code.index(0, names + name)].decode()
+            if name:
+                yield object_code[names + name : object_code.index(0, names + name)].decode(), bool(section)

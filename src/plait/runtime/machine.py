@@ -1,8 +1,9 @@
-"""Describes the CPU, and turns LLVM IR text into object code or assembly for it."""
+"""Describes the CPU, and prepares LLVM IR text for it."""
 
 from __future__ import annotations
 
 import os
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from functools import cache
 from typing import Any
 
 # Plans arrive vectorised and hoisted, so they need tidying only. Each name is one of llvmlite's `add_<name>_pass`.
-PASSES = ("always_inliner", "sroa", "instruction_combine", "simplify_cfg")
+PASSES = ("always_inliner", "global_dead_code_eliminate", "sroa", "instruction_combine", "simplify_cfg")
 LEVEL = 1  # the next adds a second scheduler, which takes an eighth longer and gains nothing out of order
 
 # Held around every use of LLVM, and across `fork`, so that a child never inherits a compiler that is in use.
@@ -85,21 +86,11 @@ def target_for_cpu(cpu: str) -> Target:
     return Target(triple, cpu, "", vector_bytes, has_fma="vfmadd" in text, has_masked_memory=vector_bytes > 16)
 
 
-def compile_object(
-    llvm_text: str, target: Target | None = None, *, passes: Sequence[str] | None = None, level: int = LEVEL
-) -> bytes:
-    """Object code for `llvm_text`. Floating-point operations round as written unless their own flags say otherwise."""
-    with _prepared(llvm_text, target or host_target(), PASSES if passes is None else passes, level) as (
-        machine,
-        module,
-    ):
-        return bytes(machine.emit_object(module))
-
-
 def assembly(llvm_text: str, target: Target | None = None) -> str:
     """What `compile_object` would produce, as text."""
-    with _prepared(llvm_text, target or host_target(), PASSES, LEVEL) as (machine, module):
-        return str(machine.emit_assembly(module))
+    target = target or host_target()
+    with LLVM_LOCK, prepared(llvm_text, target, PASSES, LEVEL) as module:
+        return str(shared_machine(target, LEVEL, 0).emit_assembly(module))
 
 
 def new_machine(target: Target, level: int = 2) -> Any:
@@ -111,37 +102,46 @@ def new_machine(target: Target, level: int = 2) -> Any:
     return architecture.create_target_machine(target.cpu, target.features, level, reloc="pic", codemodel="small")
 
 
-# Reusing a machine keeps its tables of legal instructions, which take a millisecond to build.
-_shared_machine = cache(new_machine)
+@cache
+def shared_machine(target: Target, level: int, user: int) -> Any:
+    """Reusing a machine keeps its tables of legal instructions, which take a millisecond to build. Only one thread
+    may use it at a time: number 0 is for whoever holds `LLVM_LOCK`.
+    """
+    return new_machine(target, level)
+
 
 # On x86-64 every external call goes straight through the offset table: LLVM's own calls by this flag, and the others
 # by `nonlazybind`. The alternative, a stub, needs memory that the loader fails to reserve, and it then aborts.
 _LIBRARY_CALLS_THROUGH_TABLE = '\n!llvm.module.flags = !{!999999}\n!999999 = !{i32 7, !"RtLibUseGOT", i32 1}\n'
+_DECLARATION = re.compile(r"declare (?<![^\n]declare )[^@\n]*@(?!llvm\.)[^\n]*")
+_open_modules: list[None] = []
 
 
 @contextmanager
-def _prepared(llvm_text: str, target: Target, passes: Sequence[str], level: int) -> Iterator[tuple[Any, Any]]:
+def prepared(llvm_text: str, target: Target, passes: Sequence[str], level: int) -> Iterator[Any]:
+    """A module that is ready for instruction selection. Enter and leave with `LLVM_LOCK` held."""
     binds_eagerly = target.triple.startswith("x86_64")
     if binds_eagerly:
-        llvm_text += _LIBRARY_CALLS_THROUGH_TABLE
-    # A context never forgets a constant or a type, so each module gets its own.
-    with LLVM_LOCK, llvm().create_context() as context, llvm().parse_assembly(llvm_text, context) as module:
-        machine = _shared_machine(target, level)
+        llvm_text = _DECLARATION.sub(r"\g<0> nonlazybind", llvm_text) + _LIBRARY_CALLS_THROUGH_TABLE
+    # A context never forgets a constant or a type, and serves one thread, so each module gets its own.
+    with llvm().create_context() as context, llvm().parse_assembly(llvm_text, context) as module:
+        machine = shared_machine(target, level, 0)
         module.triple = target.triple
         module.data_layout = str(machine.target_data)
         module.verify()
         if passes:
             _run_passes(module, machine, passes)
-        for function in module.functions if binds_eagerly else ():
-            if function.is_declaration and not function.name.startswith("llvm."):
-                function.add_function_attribute("nonlazybind")
         # Plans hoist their own address arithmetic. LLVM's strength reduction then gains nothing, and took 250 ms on
         # one loop with 30 streams. The option is process-wide, so other users of llvmlite get it back.
-        llvm().set_option("", "-disable-lsr=true")
+        if not _open_modules:
+            llvm().set_option("", "-disable-lsr=true")
+        _open_modules.append(None)
         try:
-            yield machine, module
+            yield module
         finally:
-            llvm().set_option("", "-disable-lsr=false")
+            _open_modules.pop()
+            if not _open_modules:
+                llvm().set_option("", "-disable-lsr=false")
 
 
 def _run_passes(module: Any, machine: Any, passes: Sequence[str]) -> None:

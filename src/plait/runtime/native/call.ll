@@ -39,6 +39,25 @@ done:
   ret void
 }
 
+; Runs a lone chunk here, and gives several to %pool, which is `plait_parallel` or its like.
+; Written out in each plan, these branches would cost a millisecond of compiling for every kernel.
+define i32 @plait_launch(ptr %pool, ptr %kernel, ptr %context, i64 %chunks, ptr %call, i1 %is_long) nounwind {
+entry:
+  br i1 %is_long, label %release, label %choose
+release:
+  call void @plait_release_gil(ptr %call)
+  br label %choose
+choose:
+  %is_alone = icmp eq i64 %chunks, 1
+  br i1 %is_alone, label %alone, label %shared
+alone:
+  %status = call i32 %kernel(ptr %context, i64 0, ptr %call)
+  ret i32 %status
+shared:
+  %pool_status = call i32 %pool(ptr %kernel, ptr %context, i64 %chunks, ptr %call)
+  ret i32 %pool_status
+}
+
 ; Returns 0, or INTERRUPTED from the moment a signal handler has raised.
 ; Python runs handlers on the main thread alone, so no other thread takes the GIL here.
 define i32 @plait_poll(ptr %call) nounwind {

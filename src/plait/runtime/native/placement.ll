@@ -3,7 +3,6 @@
 ; In a virtual machine the kernel may wake a worker on its waker's CPU although another is idle, and leave it there for
 ; seconds. So a worker sleeps with that CPU barred, and moves if it finds itself there. At work it is as free as before.
 
-declare i32 @memcmp(ptr, ptr, i64)
 declare i32 @sched_getcpu()
 declare i32 @sched_getaffinity(i32, i64, ptr)
 declare i32 @sched_setaffinity(i32, i64, ptr)

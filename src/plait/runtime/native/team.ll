@@ -7,9 +7,6 @@
 ; A worker may be arbitrarily late. That is safe because it reads the launch's description only after claiming a chunk,
 ; and a launch cannot end while a claimed chunk is unreported.
 
-declare i64 @plait_threads()
-declare i64 @plait_clock(i32)
-declare i32 @plait_poll(ptr)
 declare i32 @pthread_attr_init(ptr)
 declare i32 @pthread_attr_setstacksize(ptr, i64)
 declare i32 @pthread_attr_destroy(ptr)
