@@ -161,10 +161,13 @@ class Memory:
         lanes, writer, parts = self.lanes, self.writer, []
         for monomial, scale in terms(offset).items():
             [index, *others] = filter(lanes.varies, monomial)
-            load = index.args[0] if index.op == "cast" else index
+            load = index.args[1] if index.op == "require" else index
+            load = load.args[0] if load.op == "cast" else load
             is_listed = load.op == "load" and load.args and load.dtype.kind in "iu"
             if others or not is_listed or (source := self.address(load.value, load.args)).step is None:
                 return lanes.extract(self.evaluate(offset), "i64", lane)
+            if index.op == "require":
+                self.evaluate(index)  # all lanes are checked at once
             parts.append((source, polynomial({tuple(at for at in monomial if at is not index): scale})))
         total = Operand("0")
         for source, factor in parts:
@@ -173,21 +176,12 @@ class Memory:
                 key, self._read(self._in_lane(source, lane), dtype, 1)
             )
             if dtype.itemsize < 8:
-                item = writer.pure(f"{'s' if dtype.kind == 'i' else 'z'}ext {llvm_type(dtype)} {item.text} to i64", item)
+                opcode = "sext" if dtype.kind == "i" else "zext"
+                item = writer.pure(f"{opcode} {llvm_type(dtype)} {item.text} to i64", item)
             step = self.evaluate(factor)
             item = writer.pure(f"mul i64 {item.text}, {step.text}", item, step)
             total = writer.pure(f"add i64 {total.text}, {item.text}", total, item)
         return total
-
-    def spilled(self, vectors: list[Operand], dtype: DType) -> Operand:
-        """Where the vectors lie on the stack. The stores are volatile, or LLVM would extract the elements after all."""
-        writer, kind, key = self.writer, self.lanes.type(dtype), ("spilled", *vectors)
-        if (room := self.recall(key, ())) is None:
-            room = self.remember(key, Operand(writer.allocate(f"[{len(vectors)} x {kind}]", _CACHE_LINE)))
-            for number, vector in enumerate(vectors):
-                place = self.moved(room, number * self.lanes.count * dtype.itemsize)
-                writer.line(f"store volatile {kind} {vector.text}, ptr {place.text}")
-        return room
 
     def _read(self, pointer: Operand, dtype: DType, length: int) -> Operand:
         text = self.writer.here(f"load {llvm_type(dtype, length)}, ptr {pointer.text}, align 1")
@@ -398,27 +392,22 @@ class Memory:
 
     def add_runs(self, own: Expr, runs: list[tuple[Address, list[Operand]]]) -> None:
         """In each lane in turn, adds runs of values to neighbouring elements, at the lane's own offset."""
-        import os
-        lanes, writer = self.lanes, self.writer
-        self.forget(buffer for buffer in own.buffers if buffer.shape)  # loading an index again is cheaper than keeping it
-        prepared=[]
+        lanes, prepared = self.lanes, []
+        self.forget(buffer for buffer in own.buffers if buffer.shape)  # an index is cheaper to load again than to keep
         for start, values in runs:
-            dtype, length = start.buffer.dtype, len(values)
-            width = min(1 << (length - 1).bit_length(), lanes.count)
-            rows = self._transposed(values + [Operand("poison", True)] * (width-length), llvm_type(dtype))
-            prepared.append((self._start(start), dtype, length, width, rows, self.spilled(rows, dtype) if os.environ.get("SP") else None))
+            padding = [Operand("poison", True)] * ((1 << (len(values) - 1).bit_length()) - len(values))
+            rows = self._transposed(values + padding, llvm_type(start.buffer.dtype))
+            prepared.append((self._start(start), start.buffer.dtype, len(values), rows))
         for lane in range(lanes.count):
             offset = self.offset_in(own, Operand(str(lane)))
-            for start, dtype, length, width, rows, room in prepared:
-                element, opcode = llvm_type(dtype), "fadd" if dtype.kind == "f" else "add"
-                pointer, first = self.moved(start, offset), lane // width * width
-                if room:
-                    update = self._read(self.moved(room, (lane % width * lanes.count + first) * dtype.itemsize), dtype, length)
-                elif length == 1:
+            for origin, dtype, length, rows in prepared:
+                pointer, element, row = self.moved(origin, offset), llvm_type(dtype), lane % len(rows)
+                if length == 1:
                     update = lanes.extract(rows[0], element, lane)
                 else:
-                    update = lanes.shuffle(rows[lane % width], element, lanes.count, range(first, first + length))
-                total = writer.here(f"{opcode} {llvm_type(dtype, length)} {self._read(pointer, dtype, length).text}, {update.text}")
+                    update = lanes.shuffle(rows[row], element, lanes.count, range(lane - row, lane - row + length))
+                old, opcode = self._read(pointer, dtype, length), "fadd" if dtype.kind == "f" else "add"
+                total = self.writer.here(f"{opcode} {llvm_type(dtype, length)} {old.text}, {update.text}")
                 self._write(pointer, Operand(total), dtype, length)
 
     def _joined(self, parts: list[Operand], element: str) -> tuple[Operand, int]:

@@ -14,7 +14,7 @@ from plait.ir import statement as ir
 from plait.ir.aliasing import Aliases
 from plait.ir.buffer import Buffer
 from plait.ir.combiner import ADD, Combiner
-from plait.ir.expression import DType, Expr, apply, select
+from plait.ir.expression import DType, Expr, apply, select, walk
 
 _LONGEST_RUN = 4
 _LEAST = Combiner("minimum")
@@ -56,6 +56,8 @@ class Stores:
             return
         if self._adds_to_gathered(store, addresses[0]):
             shared, own = memory.split(addresses[0])
+            if any(part.op == "require" for part in walk([addresses[0].base])):
+                expressions.evaluate(addresses[0].base)  # its check does not wait
             value = self.lanes.widen(expressions.evaluate(store.values[0]), store.values[0].dtype)
             self._additions.setdefault(own, []).append((shared, value))
             return
@@ -78,7 +80,9 @@ class Stores:
         for own, items in additions.items():
             runs: list[tuple[Address, list[Operand]]] = []
             following = None
-            for address, value in sorted(items, key=lambda item: (item[0].buffer.serial, item[0].base.order, item[0].shift)):
+            for address, value in sorted(
+                items, key=lambda item: (item[0].buffer.serial, item[0].base.order, item[0].shift)
+            ):
                 if address != following or len(runs[-1][1]) == min(_LONGEST_RUN, self.lanes.count):
                     runs.append((address, []))
                 runs[-1][1].append(value)

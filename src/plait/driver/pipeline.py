@@ -29,6 +29,7 @@ from plait.schedule.scalarize import scalarize
 from plait.schedule.short_rows import put_short_products_in_lanes, put_short_rows_in_lanes
 from plait.schedule.streams import prefetch_gathered_rows, prefetch_next_rows, sum_in_blocks
 from plait.schedule.threads import divide_among_threads
+from plait.schedule.usual_indices import assume_usual_indices
 from plait.schedule.vectors import choose_vectors
 
 
@@ -58,5 +59,6 @@ def stages(program: Program, target: Target) -> Iterator[tuple[str, Program]]:
     program = block_contractions(put_short_products_in_lanes(program, target.vector_bytes), target)
     program = divide_among_threads(accumulate_in_registers(scalarize(program)))
     program = take_rows_in_fours(put_short_rows_in_lanes(program, target.vector_bytes))
-    program = sum_in_blocks(prefetch_gathered_rows(prefetch_next_rows(choose_vectors(program, target.vector_bytes))))
+    program = assume_usual_indices(choose_vectors(program, target.vector_bytes))
+    program = sum_in_blocks(prefetch_gathered_rows(prefetch_next_rows(program)))
     yield "scheduled", free_after_last_use(program)

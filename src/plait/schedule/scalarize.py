@@ -32,7 +32,9 @@ def _without_constants(body: ir.Body) -> ir.Body:
         if isinstance(each, ir.Store) and not (each.indices or each.combiner) and each.values[0].is_constant
     }
     fixed = {
-        cell: value for cell, value in fixed.items() if uses[cell] == 1 and cell.kind == "local" and cell.dtype.kind == "i"
+        cell: value
+        for cell, value in fixed.items()
+        if uses[cell] == 1 and cell.kind == "local" and cell.dtype.kind == "i"
     }
 
     def kept(block: ir.Body) -> ir.Body:
