@@ -209,7 +209,10 @@ def _build(kind: Any, shape: tuple[int, ...], data: Any, arrays: tuple[Any, ...]
     """SciPy's constructors check what is known already, and take 20 microseconds."""
     if type(data) is not np.ndarray and (cupyx := sys.modules.get("cupyx.scipy.sparse")):  # its parts are CUDA arrays
         parts = (data, arrays) if kind._format == "coo" else (data, *arrays)
-        return getattr(cupyx, f"{kind._format}_matrix")(parts, shape=shape)
+        theirs = getattr(cupyx, kind.__name__, None) or getattr(cupyx, f"{kind._format}_matrix")
+        if hasattr(theirs, "_from_parts") and len(shape) == 2 and len({each.dtype for each in arrays}) == 1:
+            return theirs._from_parts(data, *arrays, shape)  # the constructor would wait for the GPU
+        return theirs(parts, shape=shape)
     matrix = kind.__new__(kind)
     matrix._shape, matrix.maxprint, matrix.data = shape, 50, data
     if kind._format == "coo":
@@ -292,9 +295,11 @@ def _lift(facts: Facts, kind: Any, part: Callable[[str], Value]) -> Matrix | Non
 
 def _lift_from_cupy(facts: Facts, kind: Any, part: Callable[[str], Value]) -> Matrix | None:
     """CuPy's classes follow SciPy's of the same names."""
-    like = CLASSES[kind.__name__[:3], "matrix"]
-    return _lift(facts, like, lambda name: (part("row"), part("col")) if name == "coords" else part(name))
+    like = CLASSES[kind.__name__[:3], kind.__name__[4:]]
+    return _lift(
+        facts, like, lambda name: part(name) if name != "coords" or hasattr(kind, name) else (part("row"), part("col"))
+    )
 
 
-LIFTERS.update({("cupyx", f"{name}_matrix"): _lift_from_cupy for name in ("csr", "csc", "coo")})
+LIFTERS.update({("cupyx", f"{name}_{family}"): _lift_from_cupy for name, family in CLASSES if name in FORMATS[:3]})
 LIFTERS.update(dict.fromkeys((("scipy", kind.__name__) for kind in CLASSES.values()), _lift))
