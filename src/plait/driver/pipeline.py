@@ -20,6 +20,7 @@ from plait.runtime import Target
 from plait.schedule.accumulators import accumulate_in_registers, take_rows_in_fours
 from plait.schedule.blas import offer_to_blas
 from plait.schedule.blocks import block_contractions
+from plait.schedule.columns import cut_into_strips, sum_columns_in_registers
 from plait.schedule.dependence import find_independent_loops
 from plait.schedule.domains import split_axes
 from plait.schedule.loops import merge_contiguous_loops, tile_transposes
@@ -57,8 +58,8 @@ def stages(program: Program, target: Target) -> Iterator[tuple[str, Program]]:
 
     # Threads come after scalarization, so that small sums are registers, and before vectors, which go inside chunks.
     program = block_contractions(put_short_products_in_lanes(program, target.vector_bytes), target)
-    program = divide_among_threads(accumulate_in_registers(scalarize(program)))
-    program = take_rows_in_fours(put_short_rows_in_lanes(program, target.vector_bytes))
+    program = divide_among_threads(cut_into_strips(accumulate_in_registers(scalarize(program))))
+    program = take_rows_in_fours(sum_columns_in_registers(put_short_rows_in_lanes(program, target.vector_bytes)))
     program = assume_usual_indices(choose_vectors(program, target.vector_bytes))
     program = sum_in_blocks(prefetch_gathered_rows(prefetch_next_rows(program)))
     yield "scheduled", free_after_last_use(program)

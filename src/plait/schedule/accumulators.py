@@ -8,10 +8,9 @@ from plait.fusion.costs import cost
 from plait.ir import statement as ir
 from plait.ir.aliasing import Aliases
 from plait.ir.buffer import Buffer
-from plait.ir.expression import INT64, TRUE, ZERO, Expr, Variable, apply, cast, select, walk
-from plait.ir.rewrite import Copier, substitute
+from plait.ir.expression import INT64, TRUE, ZERO, Variable, apply
+from plait.ir.rewrite import Copier
 from plait.schedule.loops import declared_in, has_loop, map_loops, variables_in
-from plait.schedule.streams import narrow_term
 
 _ROWS_AT_ONCE = 4
 _CHEAP = 8  # instructions a term, beyond which loads and stores no longer matter
@@ -66,46 +65,11 @@ class _FourRows:
 
 
 def take_rows_in_fours(program: ir.Program) -> ir.Program:
-    """A reduction down columns combines four rows with each other before it touches the row of results, and one along
-    rows serves four of them with each load of a vector that they share. So does one for each entry of a sparse row.
+    """A reduction along rows serves four of them with each load of a vector that they share. So does one for each entry
+    of a sparse row.
     """
     aliases = Aliases(program)
-    return map_loops(program, lambda loop: [_down_columns(loop, aliases) or _along_rows(loop, aliases) or loop])
-
-
-def _down_columns(loop: ir.For, aliases: Aliases) -> ir.For | None:
-    [inner, *others] = loop.body or [loop]
-    if others or not isinstance(inner, ir.For) or inner is loop or inner.stop.buffers or inner.start.buffers:
-        return None
-    if loop.variable in inner.start.variables | inner.stop.variables or loop.work is not None:
-        return None
-    if not all(each.generated and each.independent and each.lanes == 1 for each in (loop, inner)):
-        return None
-    stores = [each for each in inner.body if isinstance(each, ir.Store) and each.combiner and len(each.buffers) == 1]
-    values = [each.values[0] for each in stores]
-    if len(stores) < len(inner.body) or loop.stop.buffers or inner.across or cost(values) > _CHEAP:
-        return None
-    places = [each.buffers[0].load(*each.indices) for each in stores]
-    if any(loop.variable in each.variables or inner.variable not in each.variables for each in places):
-        return None
-    read = {buffer for value in values for buffer in value.buffers}
-    if not read.isdisjoint(aliases.of_all(each.value for each in places)) or any(each.scattered for each in stores):
-        return None
-    if any(each.op == "branch" for each in walk(values)):
-        return None
-    four = _FourRows(loop)
-
-    def combined(store: ir.Store) -> ir.Store:
-        narrow, combiner = narrow_term(store), store.combiner
-        assert combiner is not None
-        term = store.values[0] if narrow is None else narrow
-        terms: list[Expr] = [substitute(term, {loop.variable: row}) for row in four.rows]
-        [identity], total = combiner.identity([term.dtype]), terms[0]
-        for exists, later in zip(four.exist[1:], terms[1:]):
-            [total] = combiner.combine([total], [select(exists, later, identity)])
-        return replace(store, values=(cast(total, store.values[0].dtype),))
-
-    return four.around([replace(inner, body=[*map(combined, stores)])])
+    return map_loops(program, lambda loop: [_along_rows(loop, aliases) or loop])
 
 
 def _along_rows(loop: ir.For, aliases: Aliases) -> ir.For | None:

@@ -11,11 +11,9 @@ from plait.ir import statement as ir
 from plait.ir.bounds import slope
 from plait.ir.expression import INT64, ZERO, Expr, Variable, apply
 from plait.ir.rewrite import Copier, Substitution, map_body
-from plait.schedule.tiles import pieces_of
 
 RUN_BYTES = 16  # neighbouring elements that the code generator loads at once for a lane
 _TILE = 64
-_STRIP = 2048
 _BRIEF = 16  # instructions
 
 
@@ -171,17 +169,3 @@ def in_runs(loop: ir.For, length: int) -> list[ir.For]:
     ]
     rest = replace(loop, start=loop.start + count * length, whole=loop.stop)
     return [replace(loop, body=body, variable=run, start=ZERO, stop=count), rest] if length > 1 else [loop]
-
-
-def in_strips(loop: ir.For) -> tuple[Expr, ir.For] | None:
-    """A nest of rows and columns that goes down one strip of columns after another, and when there are enough strips
-    for the threads. Sums down the columns then stay in cache and need no private copies.
-    """
-    inner = only_inner_loop(loop)
-    if inner is None or has_loop(inner.body) or not all(each.generated and each.independent for each in (loop, inner)):
-        return None
-    count = pieces_of(inner.stop, _STRIP)
-    strip = Variable("strip", INT64, ZERO)
-    piece = replace(inner, start=strip * _STRIP, stop=apply("minimum", strip * _STRIP + _STRIP, inner.stop))
-    strips = ir.For([replace(loop, body=[piece])], strip, ZERO, count, True, generated=True, lines=loop.lines)
-    return count >= ir.THREAD_COUNT * 4, strips

@@ -5,17 +5,35 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from plait.fusion.costs import cost
 from plait.ir import index
 from plait.ir import statement as ir
 from plait.ir.bounds import slope
 from plait.ir.buffer import Buffer
 from plait.ir.combiner import ADD
-from plait.ir.expression import FLOAT32, FLOAT64, INT64, UINT64, ZERO, Expr, Variable, apply, cast, constant, node, walk
+from plait.ir.expression import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    UINT64,
+    ZERO,
+    Expr,
+    Variable,
+    apply,
+    cast,
+    constant,
+    node,
+    walk,
+)
 from plait.ir.rewrite import rebuild, substitute
 from plait.schedule.loops import declared_in, map_loops
 
 NARROW_TERMS = 64  # each lane adds this many terms in float32, so the error stays that of a pairwise sum
+_COUNT = np.dtype(np.int16)  # holds that many for each of 64 lanes
 _BUSY_LOOP = 10  # instructions a vector from which memory sits idle
 _ROWS_AHEAD = 16  # gathered rows in flight
 _CACHED_BYTES = 1 << 20
@@ -27,14 +45,18 @@ def sum_in_blocks(program: ir.Program) -> ir.Program:
 
 
 def narrow_term(store: ir.Store) -> Expr | None:
-    """The float32 term of a sum that is kept in float64."""
+    """The term of a wide sum in a dtype that holds a block's total: float32, or an integer for counts and bytes."""
     value = store.values[0]
-    is_widened = value.op == "cast" and (value.dtype, value.args[0].dtype) == (FLOAT64, FLOAT32)
-    return value.args[0] if is_widened and store.combiner == ADD else None
+    if value.op != "cast" or store.combiner != ADD:
+        return None
+    [term] = value.args
+    if value.dtype in (INT64, UINT64) and term.dtype.kind in "biu" and term.dtype.itemsize <= 2:
+        return cast(term, _COUNT if term.dtype == BOOL else INT32)
+    return term if (value.dtype, term.dtype) == (FLOAT64, FLOAT32) else None
 
 
 def as_one_block(loop: ir.For) -> tuple[ir.Body, ir.For, ir.Body]:
-    """The loop with float32 sums of its own, and the statements that start them and that add them to their totals."""
+    """The loop with narrow sums of its own, and the statements that start them and that add them to their totals."""
     own, body = declared_in(loop.body), list(loop.body)
     opening: ir.Body = []
     closing: ir.Body = []
@@ -42,10 +64,10 @@ def as_one_block(loop: ir.For) -> tuple[ir.Body, ir.For, ir.Body]:
         if not isinstance(store, ir.Store) or store.indices or store.buffers[0] in own:
             continue
         if (term := narrow_term(store)) is not None:
-            part = Buffer("block_total", FLOAT32)
-            opening += [ir.Declare(part), ir.Store((part,), (), (constant(0, FLOAT32),))]
+            part = Buffer("block_total", term.dtype)
+            opening += [ir.Declare(part), ir.Store((part,), (), (constant(0, term.dtype),))]
             body[position] = replace(store, buffers=(part,), values=(term,))
-            closing.append(replace(store, values=(cast(part.load(), FLOAT64),)))
+            closing.append(replace(store, values=(cast(part.load(), store.values[0].dtype),)))
     return opening, replace(loop, body=body), closing
 
 

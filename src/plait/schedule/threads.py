@@ -15,10 +15,11 @@ from plait.ir import statement as ir
 from plait.ir.buffer import Buffer
 from plait.ir.chunks import WORK_PER_CHUNK, balanced_cut, segment_start
 from plait.ir.combiner import Combiner
-from plait.ir.expression import FALSE, INT64, ONE, ZERO, Expr, Variable, apply, branch, constant, node
-from plait.ir.rewrite import Copier, Renaming, substitute
+from plait.ir.expression import FALSE, INT64, ONE, ZERO, Expr, Variable, apply, branch, constant, node, select
+from plait.ir.rewrite import Copier, Renaming, Substitution, map_body, substitute
 from plait.ir.statement import THREAD_COUNT
-from plait.schedule.loops import declared_in, has_loop, in_strips, only_inner_loop, own_indices, variables_in
+from plait.schedule.columns import Strips
+from plait.schedule.loops import declared_in, has_loop, only_inner_loop, own_indices, variables_in
 
 _CHUNKS_PER_THREAD = 16  # so that a thread that is late or has the long rows holds nobody up
 _MOST_CHUNKS = 512
@@ -44,14 +45,25 @@ def _visit(body: ir.Body) -> ir.Body:
             result.append(statement)
             continue
         divided = _divide(statement) if isinstance(statement, ir.For) and statement.independent else None
+        if isinstance(statement, Strips):
+            result += _inside_strips(divided or [statement], statement.stop)
+            continue
         if divided and isinstance(statement, ir.For) and (few := _has_few_long_rows(statement)) is not FALSE:
             [copy] = Copier({}).body([statement])
-            strips = in_strips(copy) if isinstance(copy, ir.For) else None
-            if strips and any(buffers[0].shape for buffers in _shared_targets(statement) or ()):
-                few = strips[0]  # whatever the number of rows, as each private copy would be as long as one
-            divided = [ir.If(few, _visit([strips[1]]) if strips else [copy.map_blocks(_visit)], divided)]
+            divided = [ir.If(few, [copy.map_blocks(_visit)], divided)]
         result += divided or [statement.map_blocks(_visit)]
     return result
+
+
+def _inside_strips(body: ir.Body, count: Expr) -> ir.Body:
+    """Where there is only one strip, the threads share its rows."""
+    alone = Substitution({THREAD_COUNT: select(count > 1, 1, THREAD_COUNT)})
+    return [
+        replace(each, body=map_body(_visit(each.body), alone))
+        if isinstance(each, Strips)
+        else each.map_blocks(lambda block: _inside_strips(block, count))
+        for each in body
+    ]
 
 
 def _has_few_long_rows(loop: ir.For) -> Expr:
@@ -59,7 +71,7 @@ def _has_few_long_rows(loop: ir.For) -> Expr:
     passes = [each for each in loop.body if isinstance(each, ir.For)]
     plain = all(each.independent and not has_loop(each.body) and not each.stop.buffers for each in passes)
     size = cost(expression for each in ir.every_statement(loop.body) for expression in each.expressions())
-    if not (loop.generated and passes and plain) or size > _LARGEST_COPIED:
+    if not (loop.generated and passes and plain and passes[0].start is ZERO) or size > _LARGEST_COPIED:
         return FALSE
     row = _work(loop.body, frozenset([loop.variable]))
     return (row > _LONG_ROW) & (loop.stop < THREAD_COUNT * 2)

@@ -96,6 +96,8 @@ def _widened(loop: ir.For, vector_bytes: int, aliases: Aliases, most: int) -> ir
     roots, accesses = _expressions(loop), _accesses(loop)
     native, work = native_lanes(loop, vector_bytes), cost(roots) + len(accesses)
     sums = sum(isinstance(each, ir.Store) and each.combiner is not None for each in ir.every_statement(loop.body))
+    # Where each lane sums in a register, handing that sum over starts no chain.
+    chains = sums - sum(isinstance(each, ir.Store) and bool(each.combiner) for each in loop.body if loop.across)
     interleaved = any(
         slope(access.value.offset(access.args), loop.variable) not in (ZERO, constant(access.dtype.itemsize))
         for access in accesses
@@ -103,7 +105,7 @@ def _widened(loop: ir.For, vector_bytes: int, aliases: Aliases, most: int) -> ir
     vectors = 2
     if interleaved or work > _LONG_BODY or (sums > 2 and not loop.across):
         vectors = 1
-    elif work <= _SHORT_BODY and (sums == 1 or work > _TRIVIAL_BODY) and not (loop.across and _walks_lists(loop)):
+    elif work <= _SHORT_BODY and (chains == 1 or work > _TRIVIAL_BODY) and not (loop.across and _walks_lists(loop)):
         vectors = 4
     if not loop.across and any(isinstance(each, ir.Store) and each.combiner and each.indices for each in loop.body):
         most = min(most, 2)  # sums in memory form no chain
