@@ -52,7 +52,11 @@ class Stores:
             return
         addresses = [memory.address(buffer, store.indices) for buffer in store.buffers]
         if store.combiner is None:
-            self._store(addresses[0], expressions.evaluate(store.values[0]))
+            self._store(addresses[0], value := expressions.evaluate(store.values[0]))
+            keeps_place = self.aliases.of(store.buffers[0]).isdisjoint(addresses[0].base.buffers)
+            if addresses[0].period == 1 and keeps_place:
+                # Loading it back after a masked store would wait for that to retire.
+                memory.remember(store.buffers[0].load(*store.indices), self.lanes.widen(value, store.buffers[0].dtype))
             return
         if self._adds_to_gathered(store, addresses[0]):
             shared, own = memory.split(addresses[0])

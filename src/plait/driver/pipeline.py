@@ -9,6 +9,7 @@ from plait.fusion.dead_code import remove_dead_code
 from plait.fusion.inlining import inline_definitions
 from plait.fusion.lifetimes import free_after_last_use
 from plait.fusion.masks import lower_compactions, mask_instead_of_compacting
+from plait.fusion.overwriting import overwrite_carried_arrays
 from plait.fusion.references import copy_small_references, swap_instead_of_copying_back
 from plait.fusion.segments import loop_over_segments
 from plait.fusion.sharing import share_common_definitions
@@ -23,11 +24,17 @@ from plait.schedule.blocks import block_contractions
 from plait.schedule.columns import cut_into_strips, sum_columns_in_registers
 from plait.schedule.dependence import find_independent_loops
 from plait.schedule.domains import split_axes
+from plait.schedule.equal_values import skip_equal_values
 from plait.schedule.loops import merge_contiguous_loops, tile_transposes
 from plait.schedule.nesting import build_loop_nests
+from plait.schedule.padded_rows import pad_rows
 from plait.schedule.recurrences import carry_in_registers
+from plait.schedule.row_buffers import shrink_to_rows
+from plait.schedule.row_endings import split_off_row_endings
 from plait.schedule.scalarize import scalarize
+from plait.schedule.shifted_rows import put_shifted_rows_in_lanes
 from plait.schedule.short_rows import put_short_products_in_lanes, put_short_rows_in_lanes
+from plait.schedule.staging import stage_scattered_values
 from plait.schedule.streams import prefetch_gathered_rows, prefetch_next_rows, sum_in_blocks
 from plait.schedule.threads import divide_among_threads
 from plait.schedule.usual_indices import assume_usual_indices
@@ -41,7 +48,7 @@ def fuse(program: Program) -> Program:
     program = swap_instead_of_copying_back(combine_updates(remove_dead_code(program)))
     # Only after inlining can a store be seen to use a compaction just for its positions.
     program = skip_unused_rows(loop_over_segments(mask_instead_of_compacting(program)))
-    return remove_dead_code(inline_definitions(split_axes(remove_dead_code(program))))
+    return overwrite_carried_arrays(remove_dead_code(inline_definitions(split_axes(remove_dead_code(program)))))
 
 
 def stages(program: Program, target: Target) -> Iterator[tuple[str, Program]]:
@@ -60,6 +67,8 @@ def stages(program: Program, target: Target) -> Iterator[tuple[str, Program]]:
     program = block_contractions(put_short_products_in_lanes(program, target.vector_bytes), target)
     program = divide_among_threads(cut_into_strips(accumulate_in_registers(scalarize(program))))
     program = take_rows_in_fours(sum_columns_in_registers(put_short_rows_in_lanes(program, target.vector_bytes)))
+    program = pad_rows(shrink_to_rows(put_shifted_rows_in_lanes(program)), target.vector_bytes)
+    program = stage_scattered_values(skip_equal_values(split_off_row_endings(program)))
     program = assume_usual_indices(choose_vectors(program, target.vector_bytes))
     program = sum_in_blocks(prefetch_gathered_rows(prefetch_next_rows(program)))
     yield "scheduled", free_after_last_use(program)

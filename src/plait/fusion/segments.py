@@ -1,22 +1,19 @@
 """Turns flat work over the elements of segments into loops over the segments, so that it fuses row by row.
 
 `y[p] := v[owners[p]]` becomes `y[start(i) + j] := v[i]`. `owners` is left unread, and so is never stored. Flat work
-that reads such a result follows suit, and so does cheap work that feeds it. Costly work that needs no row stays
-flat, where its vectors are full however short the rows are.
+that reads such a result follows suit, and so does work that feeds it, as a pass through memory costs more than
+half-empty vectors do.
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from plait.fusion.costs import cost
 from plait.fusion.usage import Usage
 from plait.ir import statement as ir
 from plait.ir.expression import Expr, Variable
 from plait.ir.index import axis
 from plait.ir.rewrite import Substitution, substitute
-
-_CHEAP = 16
 
 
 def _lists_owners(store: ir.Store) -> bool:
@@ -47,6 +44,7 @@ def loop_over_segments(program: ir.Program) -> ir.Program:
 def _by_segments(owners: ir.Store, stores: list[ir.Store], usage: Usage) -> dict[ir.Statement, ir.Store]:
     [listed], flat = owners.buffers, dict[ir.Store, Variable]()
     by_rows = {listed}
+    whole = {store: store.axes[0] for store in stores if store.defines and store.extents == (listed.size,)}
     for store in stores:
         elements = [each for each, extent in zip(store.axes, store.extents) if extent is listed.size]
         asked = (load.args[0] for load in ir.loads(store) if load.value in by_rows and load.args[0] in elements)
@@ -55,15 +53,22 @@ def _by_segments(owners: ir.Store, stores: list[ir.Store], usage: Usage) -> dict
             if store.defines and store.indices == (element,):
                 by_rows.update(store.buffers)
     for store in reversed(stores):
-        is_cheap = store.defines and store.extents == (listed.size,) and store.indices == store.axes
-        readers = [use.statement for use in usage.uses[store.buffers[0]]]
-        if is_cheap and cost(store.values) <= _CHEAP and readers and all(each in flat for each in readers):
-            flat.setdefault(store, store.axes[0])
+        readers = {use.statement for use in usage.uses[store.buffers[0]]}
+        others = [each for each in readers if each not in flat and not _walks_like(each, owners)]
+        if store in whole and store.indices == store.axes and len(others) < len(readers) and whole.keys() >= {*others}:
+            flat = {each: whole[each] for each in stores if each is store or each in others} | flat
     return {
         store: _knowing_owners(_split(store, flat[store], owners) if store in flat else store, owners)
         for store in stores
         if store in flat or listed in ir.buffers_read(store)
     }
+
+
+def _walks_like(statement: ir.Statement, owners: ir.Store) -> bool:
+    """Whether it already loops over the same segments."""
+    if not isinstance(statement, ir.Store):
+        return False
+    return any(substitute(owners.extents[1], {owners.axes[0]: each}) in statement.extents for each in statement.axes)
 
 
 def _split(store: ir.Store, flat: Variable, owners: ir.Store) -> ir.Store:

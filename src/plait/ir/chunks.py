@@ -19,6 +19,12 @@ def segment_start(length: Expr, row: Variable) -> Expr | None:
     return start if is_loaded and substitute(start, {row: row + 1}) - start is length else None
 
 
+def row_start(length: Expr, row: Variable) -> Expr | None:
+    """The same for a row that may be skipped, whose length is then 0."""
+    is_optional = length.op == "select" and length.args[2] is ZERO
+    return segment_start(length.args[1] if is_optional else length, row) if length.buffers else None
+
+
 def bisect(has_reached: Callable[[Expr], Expr], start: Expr, stop: Expr) -> tuple[ir.Body, Expr]:
     """Statements that find the first position from `start` at which a rising condition holds, or else `stop`."""
     low, high, label = Buffer("low", INT64), Buffer("high", INT64), next(serials)

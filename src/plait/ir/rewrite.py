@@ -108,6 +108,18 @@ def substitute(expression: Expr, variables: Mapping[Variable, Expr]) -> Expr:
     return Substitution(variables)(expression)
 
 
+def replacing(known: Mapping[Expr, Expr]) -> Callable[[Expr], Expr]:
+    """Replaces whole expressions that hold a load, outermost first."""
+    done = dict(known)
+
+    def change(expression: Expr) -> Expr:
+        if expression.buffers and expression not in done:
+            done[expression] = rebuild(expression, tuple(map(change, expression.args)))
+        return done.get(expression, expression)
+
+    return change
+
+
 def map_body(body: Body, change: Callable[[Expr], Expr]) -> Body:
     """Applies `change` to the expressions of every statement, at any depth."""
     return [statement.map_expressions(change).map_blocks(lambda block: map_body(block, change)) for statement in body]

@@ -18,6 +18,7 @@ from plait.ir.estimate import memory_order
 from plait.ir.expression import BOOL, INT64, ONE, TRUE, UINT64, ZERO, Expr, apply, cast, select, terms
 from plait.library.arguments import as_array, as_integer, compiled_in, convert
 from plait.library.broadcasting import common_shape, stretch
+from plait.library.coordinates import guess_inside
 from plait.library.masks import nonzero
 from plait.library.tables import function
 from plait.library.ufuncs import assign
@@ -97,6 +98,8 @@ def checked_positions(graph: Graph, indices: Array, extent: Expr) -> Array:
     """Checks an index array. The result is inside the extent whatever the check finds, so the two can fuse."""
     if indices.dtype.kind not in "iu":
         raise Invalid(IndexError("arrays used as indices must be of integer (or boolean) type"))
+    if guess_inside(graph, indices, extent):
+        return graph.define(indices.shape, lambda *at: cast(indices.at(*at), INT64), indices.order())
     graph.check(index.less(0, extent) | index.equal(indices.size, 0), _out_of_bounds())
     graph.check_each(indices.shape, lambda *at: wrap(graph, indices.at(*at), extent)[1], _out_of_bounds())
 

@@ -18,6 +18,7 @@ from plait.ir.expression import (
     ONE,
     TRUE,
     UINT64,
+    ZERO,
     DType,
     Expr,
     cast,
@@ -26,6 +27,7 @@ from plait.ir.expression import (
 )
 from plait.library.arguments import as_array, as_extent, as_integer, require_shape
 from plait.library.broadcasting import elementwise, stretch
+from plait.library.coordinates import guess_inside
 from plait.library.indexing import scatter, select_elements
 from plait.library.loops import each_index
 from plait.library.operations import is_known_ufunc
@@ -98,6 +100,8 @@ def bincount(graph: Graph, x: Value, /, weights: Value = None, minlength: Value 
         if not graph.decide(index.less(0, bins.size), "the dtype of a weighted bincount"):
             return graph.define([least], lambda _: constant(0))  # NumPy ignores the weights of an empty array
         require_shape(graph, amounts.shape, bins.shape, "The weights and list don't have the same length.")
+    if least is not ZERO and guess_inside(graph, bins, least):
+        return tally(graph, least, bins, amounts)
     # Read as unsigned, a negative number is the largest, so one pass finds both it and the length.
     largest = graph.reduce((), bins.shape, lambda i: cast(cast(bins.at(i), INT64), UINT64), Combiner("maximum"))
     top = graph.let(cast(largest.at(), INT64))

@@ -8,8 +8,8 @@ from plait.fusion.costs import cost
 from plait.ir import statement as ir
 from plait.ir.aliasing import Aliases
 from plait.ir.buffer import Buffer
-from plait.ir.expression import INT64, TRUE, ZERO, Variable, apply
-from plait.ir.rewrite import Copier
+from plait.ir.expression import INT64, TRUE, ZERO, Expr, Variable, apply, walk
+from plait.ir.rewrite import Copier, replacing
 from plait.schedule.loops import declared_in, has_loop, map_loops, variables_in
 
 _ROWS_AT_ONCE = 4
@@ -88,21 +88,47 @@ def _along_rows(loop: ir.For, aliases: Aliases) -> ir.For | None:
     streams = [load for load in ir.loads(store) if inner.variable in load.variables]
     gathered = [load for load in streams if len(load.buffers) > 1]
     values = [value for each in ir.every_statement(loop.body) if isinstance(each, ir.Store) for value in each.values]
-    if gathered and loop.stop.buffers and all(own.issuperset(load.buffers - {load.value}) for load in gathered):
+    picks_rows = not any(at.buffers and inner.variable in at.variables for load in gathered for at in load.args)
+    if gathered and loop.stop.buffers and picks_rows:
         is_worthwhile = cost(store.values) <= _CHEAP * len(gathered) and cost(values) <= _PICKING
     else:
         varying = {loop.variable in load.variables for load in streams if load not in gathered}
         is_worthwhile = varying == {False, True} and cost(values) <= _CHEAP
     if not is_worthwhile or not loop.stop.buffers.isdisjoint(aliases.of_all(ir.buffers_written(loop.body))):
         return None
-    four = _FourRows(loop)
+    four, common = _FourRows(loop), _same_for_all_rows(loop, aliases)
     copiers = [Copier({loop.variable: row}) for row in four.rows]
     body: ir.Body = []
     for statement in loop.body:
         if statement is inner:
-            body.append(replace(inner, body=[copier.statement(store) for copier in copiers]))
-            continue
-        for copier, exists in zip(copiers, four.exist):
-            copy = copier.statement(statement)
-            body.append(copy if exists is TRUE or own.issuperset(statement.written()) else ir.If(exists, [copy]))
+            naming, term = _with_named_rows(store, gathered if picks_rows else [])
+            body += [each for copier in copiers for each in copier.body(naming)]
+            body.append(replace(inner, body=[copier.statement(term) for copier in copiers]))
+        elif common.intersection(statement.written() or declared_in([statement])):
+            body.append(statement)
+        else:
+            for copier, exists in zip(copiers, four.exist):
+                copy = copier.statement(statement)
+                body.append(copy if exists is TRUE or own.issuperset(statement.written()) else ir.If(exists, [copy]))
     return four.around(body)
+
+
+def _with_named_rows(store: ir.Store, gathered: list[Expr]) -> tuple[ir.Body, ir.Statement]:
+    """Loads the index of each gathered row before the loop along it. One under a condition may not be there."""
+    if any(each.op == "branch" for each in walk(store.values)):
+        return [], store
+    names = {at: Variable("row") for load in gathered for at in load.args if any(each.shape for each in at.buffers)}
+    return [*map(ir.Let, names.values(), names)], store.map_expressions(replacing(names))
+
+
+def _same_for_all_rows(loop: ir.For, aliases: Aliases) -> set[object]:
+    """The registers that are set once, to what does not depend on the row."""
+    written = [buffer for each in ir.every_statement(loop.body) for buffer in each.written()]
+    own, changing = declared_in(loop.body), aliases.of_all(written)
+    return {
+        each.buffers[0]
+        for each in loop.body
+        if isinstance(each, ir.Store) and each.buffers[0] in own and written.count(each.buffers[0]) == 1
+        if loop.variable not in ir.variables_read(each) and changing.isdisjoint(ir.buffers_read(each))
+        if len(each.buffers) == 1 and not each.indices
+    }

@@ -8,10 +8,10 @@ from functools import partial
 import numpy as np
 
 from plait.fusion.costs import cost
-from plait.ir import index
 from plait.ir import statement as ir
 from plait.ir.bounds import slope
 from plait.ir.buffer import Buffer
+from plait.ir.chunks import segment_start
 from plait.ir.combiner import ADD
 from plait.ir.expression import (
     BOOL,
@@ -20,16 +20,15 @@ from plait.ir.expression import (
     INT32,
     INT64,
     UINT64,
-    ZERO,
     Expr,
     Variable,
-    apply,
     cast,
     constant,
     node,
     walk,
 )
 from plait.ir.rewrite import rebuild, substitute
+from plait.schedule.blocking import Blocks
 from plait.schedule.loops import declared_in, map_loops
 
 NARROW_TERMS = 64  # each lane adds this many terms in float32, so the error stays that of a pairwise sum
@@ -76,12 +75,8 @@ def _in_blocks(loop: ir.For) -> ir.Body:
     inner_vectors = any(isinstance(each, ir.For) and each.lanes > 1 for each in ir.every_statement(loop.body))
     if not opening or inner_vectors:
         return [loop]
-    size = NARROW_TERMS * loop.lanes
-    count = apply("right_shift", loop.stop - loop.start + size - 1, size.bit_length() - 1)
-    block = index.axis(count, "block")
-    start = loop.start + block * size
-    piece = replace(piece, start=start, stop=apply("minimum", start + size, loop.stop))
-    return [ir.For([*opening, piece, *closing], block, ZERO, count, generated=True)]
+    blocks = Blocks(loop, NARROW_TERMS * loop.lanes)
+    return [blocks.around([*opening, blocks.first_pass(piece.body), *closing])]
 
 
 def prefetch_next_rows(program: ir.Program) -> ir.Program:
@@ -94,24 +89,32 @@ def prefetch_next_rows(program: ir.Program) -> ir.Program:
 
 
 def _with_prefetches(loop: ir.For, near: set[object]) -> ir.For:
-    passes = [each for each in loop.body if isinstance(each, ir.For) and each.lanes > 1 and not each.across]
+    """A row of loaded length may have its passes inside blocks and choices, and its start is loaded too."""
+    lengths = (each.stop for each in ir.every_statement(loop.body) if isinstance(each, ir.For) and each.stop.buffers)
+    start = next((found for each in lengths if (found := segment_start(each, loop.variable)) is not None), None)
+    inside = loop.body if start is None else ir.every_statement(loop.body)
+    passes = [each for each in inside if isinstance(each, ir.For) and each.lanes > 1 and not each.across]
     if len(passes) < 2 or not loop.generated:
         return loop
     work = [cost(expression for inner in each.body for expression in inner.expressions()) for each in passes]
     busiest = passes[work.index(max(work))]
     streams: dict[Buffer, Expr] = {}
     for each in passes if max(work) >= _BUSY_LOOP else ():
-        for access in ir.accesses(each.body) if each is not busiest and each.stop is busiest.stop else ():
+        is_alike = each.stop is busiest.stop or start is not None
+        for access in ir.accesses(each.body) if each is not busiest and is_alike else ():
             buffer, offset = access.value, access.value.offset(access.args)
             along = slope(offset, each.variable) is constant(access.dtype.itemsize)
-            if along and buffer not in near and loop.variable in offset.variables and not offset.buffers:
+            is_row = not offset.buffers if start is None else access.args == (start + each.variable,)
+            if along and buffer not in near and loop.variable in offset.variables and is_row:
                 streams[buffer] = substitute(
                     offset, {loop.variable: loop.variable + 1, each.variable: busiest.variable}
                 )
-    hints = [ir.Prefetch(buffer, offset) for buffer, offset in streams.items()]
-    return replace(
-        loop, body=[replace(busiest, body=[*hints, *busiest.body]) if each is busiest else each for each in loop.body]
-    )
+    hinted = replace(busiest, body=[*map(ir.Prefetch, streams, streams.values()), *busiest.body])
+
+    def visit(body: ir.Body) -> ir.Body:
+        return [hinted if each is busiest else each.map_blocks(visit) for each in body]
+
+    return replace(loop, body=visit(loop.body)) if streams else loop
 
 
 def prefetch_gathered_rows(program: ir.Program) -> ir.Program:
@@ -141,7 +144,7 @@ def _named_index(statement: ir.Statement) -> tuple[Expr, Expr] | None:
             pass
         case _:
             return None
-    is_direct = all(load.args and not any(at.buffers for at in load.args) for load in ir.loads(statement))
+    is_direct = all(load.args for load in ir.loads(statement))
     return (name, value) if value.dtype == INT64 and value.buffers and is_direct else None
 
 
@@ -149,9 +152,9 @@ def _row_ahead(load: Expr, loops: tuple[ir.For, ...], named: dict[Expr, Expr]) -
     indices = [named.get(at, at) for at in load.args]
     across = next(each for each in loops if each.lanes > 1).variable
     gathered = {name for at in indices if at.buffers and across not in at.variables for name in at.variables}
-    walking = next((each.variable for each in reversed(loops) if each.variable in gathered), None)
-    if walking is None:
+    if not any(each.variable in gathered for each in loops):
         return None
+    walking = max(gathered, key=lambda each: each.serial)  # the innermost loop's variable, or one that follows from it
     offset = load.value.offset(indices)
     if slope(offset, across) is not constant(load.dtype.itemsize):
         return None

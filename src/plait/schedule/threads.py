@@ -13,7 +13,7 @@ from plait.fusion.costs import cost
 from plait.ir import index
 from plait.ir import statement as ir
 from plait.ir.buffer import Buffer
-from plait.ir.chunks import WORK_PER_CHUNK, balanced_cut, segment_start
+from plait.ir.chunks import WORK_PER_CHUNK, balanced_cut, row_start
 from plait.ir.combiner import Combiner
 from plait.ir.expression import FALSE, INT64, ONE, ZERO, Expr, Variable, apply, branch, constant, node, select
 from plait.ir.rewrite import Copier, Renaming, Substitution, map_body, substitute
@@ -35,10 +35,10 @@ Shared = dict[tuple[Buffer, ...], Combiner]
 
 
 def divide_among_threads(program: ir.Program) -> ir.Program:
-    return replace(program, body=_visit(program.body))
+    return replace(program, body=threaded(program.body))
 
 
-def _visit(body: ir.Body) -> ir.Body:
+def threaded(body: ir.Body) -> ir.Body:
     result: ir.Body = []
     for statement in body:
         if isinstance(statement, ir.For) and statement.work is not None:  # sparse kernels cut their own chunks
@@ -50,8 +50,8 @@ def _visit(body: ir.Body) -> ir.Body:
             continue
         if divided and isinstance(statement, ir.For) and (few := _has_few_long_rows(statement)) is not FALSE:
             [copy] = Copier({}).body([statement])
-            divided = [ir.If(few, [copy.map_blocks(_visit)], divided)]
-        result += divided or [statement.map_blocks(_visit)]
+            divided = [ir.If(few, [copy.map_blocks(threaded)], divided)]
+        result += divided or [statement.map_blocks(threaded)]
     return result
 
 
@@ -59,7 +59,7 @@ def _inside_strips(body: ir.Body, count: Expr) -> ir.Body:
     """Where there is only one strip, the threads share its rows."""
     alone = Substitution({THREAD_COUNT: select(count > 1, 1, THREAD_COUNT)})
     return [
-        replace(each, body=map_body(_visit(each.body), alone))
+        replace(each, body=map_body(threaded(each.body), alone))
         if isinstance(each, Strips)
         else each.map_blocks(lambda block: _inside_strips(block, count))
         for each in body
@@ -144,8 +144,7 @@ class _Rows:
     def of(cls, loop: ir.For) -> _Rows | None:
         inside = variables_in(loop) - {loop.variable}
         for inner in (each for each in ir.every_statement(loop.body) if isinstance(each, ir.For)):
-            length = inner.stop.args[1] if inner.stop.op == "select" else inner.stop  # of a row that may be skipped
-            start = segment_start(length, loop.variable) if loop.generated and length.buffers else None
+            start = row_start(inner.stop, loop.variable) if loop.generated else None
             if start is not None and inside.isdisjoint(start.variables):
                 first, last = (substitute(start, {loop.variable: end}) for end in (ZERO, loop.stop))
                 mean = Variable("mean_length", INT64, ZERO)
@@ -240,7 +239,7 @@ class _Chunk:
             partials.append(partial)
         combine = ir.Store(tuple(flats), (element,), tuple(each.load(other, element) for each in partials), combiner)
         row = ir.For([combine], element, ZERO, size, independent=True, generated=True)
-        self.after.append(ir.For(_visit([row]), other, ZERO, self.chunks - 1, generated=True))
+        self.after.append(ir.For(threaded([row]), other, ZERO, self.chunks - 1, generated=True))
 
 
 def _bind(reference: Buffer, source: Buffer, offset: Expr) -> ir.Bind:

@@ -21,6 +21,7 @@ from plait.graph.values import Array, Composite, Scalar, Value, python_number
 from plait.ir import index
 from plait.ir.buffer import Shape
 from plait.ir.expression import INT32, INT64, ONE, ZERO, DType, Expr, all_of, as_expression, cast, serials
+from plait.library.coordinates import note_coordinates
 from plait.library.segments import Segments, note_pointers
 from plait.library.tables import LIFTERS
 from plait.library.views import flattened, regroup
@@ -163,6 +164,7 @@ class Matrix(Composite):
     def exposed(self, graph: Graph) -> tuple[Array, ...]:
         """The index arrays, for the user's own code. What is built from them again finds the same pattern."""
         arrays, layout = self.arrays.get(graph), self.layout
+        note_coordinates(graph, {"coo": arrays, "dia": ()}.get(self.format, arrays[:1]))
         if self.format in ("csr", "csc") and self.rank == 2 and graph.facts.trusting and not self.is_merged:
             graph.remember((Matrix, arrays[0].buffer, arrays[1].buffer), self.alike())
             note_pointers(graph, arrays[1], lambda: _segments(layout.get(graph)[1]))

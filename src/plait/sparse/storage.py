@@ -32,6 +32,7 @@ from plait.ir.expression import (
     constant,
     require,
 )
+from plait.library.coordinates import any_outside
 from plait.library.segments import Segments
 
 DENSE, COMPRESSED, SINGLETON = "dense", "compressed", "singleton"
@@ -151,7 +152,8 @@ class Pattern:
         if not self.checked:
             self.checked = True
             with graph.at(self.placeholder):
-                for outside in [_any_outside(graph, level) for level in self.levels]:
+                listed = [(at.coordinates, at.extent) for at in self.levels if at.coordinates is not None]
+                for outside in [any_outside(graph, *level) for level in listed]:
                     graph.check(~outside, malformed())
 
     def is_canonical(self, graph: Graph) -> bool:
@@ -187,15 +189,6 @@ class Pattern:
         self.check(graph)
         between = graph.reduce((), [segments.count], lambda i: falls(segments.start(i), segments.length(i) > 0), ADD)
         return graph.let(~(everywhere.at() > between.at()))
-
-
-def _any_outside(graph: Graph, level: Level) -> Expr:
-    if (coordinates := level.coordinates) is None:
-        return FALSE
-    # In the coordinates' own width, as wider lanes would halve the speed.
-    last = cast(index.minimum(level.extent, 2 ** (8 * coordinates.dtype.itemsize - 1) - 1) - 1, coordinates.dtype)
-    outside = graph.reduce((), coordinates.shape, lambda p: (coordinates.at(p) < 0) | (coordinates.at(p) > last), ANY)
-    return graph.let(outside.at())
 
 
 def checked_segments(graph: Graph, pointers: Array, count: Expr, room: Expr) -> Segments:
