@@ -1,4 +1,4 @@
-"""Access paths and the guards on them, as data, and the Python source that checks them on each call."""
+"""Access paths and the guards on them, as data, and the steps that check them on each call."""
 
 from __future__ import annotations
 
@@ -7,18 +7,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-_TESTS = {
-    "is": "{value} is not {expected}",
-    "is not": "{value} is {expected}",
-    "type": "type({value}) is not {expected}",
-    "equals": "{value} is not {expected} and {value} != {expected}",
-    "at most": "{value} > {expected}",
-    "above": "{value} <= {expected}",
-    "length": "len({value}) != {expected}",
-    "keys": "tuple({value}) != {expected}",
-    "lacks": "{expected} in {value}",
-    "has": "{expected} not in {value}",
-}
+from plait.runtime import Steps
+
+_SIGNS = {"equals": "==", "at most": "<=", "above": ">"}
 
 
 @dataclass(frozen=True)
@@ -58,28 +49,24 @@ class Guard(NamedTuple):
 
 
 class Reader:
-    """Writes the lines that follow paths and check guards. All that comes from user code goes in as a constant."""
+    """Adds the steps that follow paths and check guards."""
 
     def __init__(self, arguments: tuple[str, ...]) -> None:
-        self.lines: list[str] = []
-        self.constants: dict[str, Any] = {}
-        self._names = {Path(None, "argument", name): f"a{number}" for number, name in enumerate(arguments)}
+        self.steps = Steps(len(arguments) - 1)  # the first is the function
+        self._registers = {Path(None, "argument", name): number for number, name in enumerate(arguments)}
 
-    def constant(self, value: Any) -> str:
-        self.constants[name := f"c{id(value):x}"] = value
-        return name
-
-    def read(self, path: Path) -> str:
+    def read(self, path: Path) -> int:
         if path.parent is None and path.step == "constant":
-            return self.constant(path.key)
-        if path not in self._names:
+            return self.steps.constant(path.key)
+        if path not in self._registers:
             assert path.parent is not None
-            parent, name = self.read(path.parent), f"v{len(self._names)}"
-            step = f".{path.key}" if path.step == "attribute" else f"[{self.constant(path.key)}]"
-            source = f"{self.constant(np.asarray)}({parent})" if path.step == "plain" else f"{parent}{step}"
-            self.lines.append(f"{name} = {source}")
-            self._names[path] = name
-        return self._names[path]
+            parent = self.read(path.parent)
+            if path.step == "plain":
+                self._registers[path] = self.steps.converted(np.asarray, parent)
+            else:
+                follow = self.steps.attribute if path.step == "attribute" else self.steps.item
+                self._registers[path] = follow(parent, path.key)
+        return self._registers[path]
 
     def check_like(self, path: Path, example: Any) -> None:
         """Stands in for the native entry's test of an input, where there is no native code."""
@@ -89,6 +76,18 @@ class Reader:
             self.check(Guard(path.attribute("ndim"), "equals", example.ndim))
 
     def check(self, guard: Guard) -> None:
-        expected = self.read(guard.expected) if isinstance(guard.expected, Path) else self.constant(guard.expected)
-        test = _TESTS[guard.test].format(value=self.read(guard.path), expected=expected)
-        self.lines.append(f"if {test}: return MISS")
+        steps, value = self.steps, self.read(guard.path)
+        expected = self.read(guard.expected) if isinstance(guard.expected, Path) else steps.constant(guard.expected)
+        match guard.test:
+            case "is" | "is not":
+                steps.require_identity(value, expected, guard.test == "is")
+            case "has" | "lacks":
+                steps.require_membership(value, expected, guard.test == "has")
+            case "type":
+                steps.require_type(value, expected)
+            case "length":
+                steps.require_length(value, guard.expected)
+            case "keys":
+                steps.require_comparison(steps.converted(tuple, value), "==", expected)
+            case _:
+                steps.require_comparison(value, _SIGNS[guard.test], expected)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -37,34 +36,23 @@ class Outcome:
     raises: bool
     location: ir.Location
 
-    def source(self, reader: Reader) -> str:
-        """An expression over `out`, the tuple that native code returned. What is shared stays one object."""
-        uses: dict[int, int] = {}
-        for part in _parts(self.recipe):
-            uses[id(part)] = uses.get(id(part), 0) + 1
-        named: set[int] = set()
+    def build(self, reader: Reader, first_output: int) -> int:
+        """Adds the steps that make the value, and returns its register. What is shared stays one object."""
+        steps, made = reader.steps, dict[int, int]()
 
-        def text(recipe: Any) -> str:
+        def register(recipe: Any) -> int:
             if isinstance(recipe, Output):
-                return f"out[{recipe.position + 1}]"
+                return first_output + recipe.position
             if isinstance(recipe, Path):
                 return reader.read(recipe)
             if not isinstance(recipe, Deferred):
-                return reader.constant(recipe)
-            if id(recipe) in named:
-                return f"r{id(recipe):x}"
-            args = "".join(f"{text(arg)}, " for arg in recipe.args)
-            made = f"({args})" if recipe.function is _tuple else f"{reader.constant(recipe.function)}({args})"
-            named.add(id(recipe))
-            return made if uses[id(recipe)] == 1 else f"(r{id(recipe):x} := {made})"
+                return steps.constant(recipe)
+            if id(recipe) not in made:
+                args = [*map(register, recipe.args)]
+                made[id(recipe)] = steps.pack(args) if recipe.function is _tuple else steps.call(recipe.function, args)
+            return made[id(recipe)]
 
-        return text(self.recipe)
-
-
-def _parts(recipe: Any) -> Iterator[Any]:
-    yield recipe
-    for arg in recipe.args if isinstance(recipe, Deferred) else ():
-        yield from _parts(arg)
+        return register(self.recipe)
 
 
 def _tuple(*items: Any) -> tuple[Any, ...]:

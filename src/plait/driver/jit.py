@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import os
 import sys
 import types
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
 
+from plait import runtime
 from plait.driver import state
 from plait.driver.events import Listener
 from plait.driver.state import CacheInfo, Statistics, Uncompiled, compiler_lock
@@ -82,7 +85,19 @@ def binder_for(function: types.FunctionType) -> tuple[Binder, tuple[str, ...]]:
 class Dispatcher:
     """What a jitted function knows, and its slow path. In a pickle it is only its options and the syntax trees."""
 
-    __slots__ = ("arity", "code", "device", "function", "regions", "session", "sources", "strict", "variants")
+    # Python sorts slots by name, and `runtime.bypass_frame` needs the chooser first.
+    __slots__ = (
+        "choose",
+        "chosen_for",
+        "code",
+        "device",
+        "function",
+        "owner",
+        "regions",
+        "session",
+        "sources",
+        "strict",
+    )
     regions: FunctionRegions
 
     def __init__(self, function: types.FunctionType, strict: bool, device: str | None) -> None:
@@ -90,22 +105,25 @@ class Dispatcher:
         self.sources: Sources = []  # what came along, if this is a copy
         self.session: Session | None = None
         self.code: types.CodeType | None = None  # that of the function when `regions` was made
-        self.variants: list[Callable[..., Any]] = []
-        self.arity = -1
-
-    def call(self, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        function = self.function
-        if takes_dask_arrays(args, options):
-            return call_on_chunks(function, self._session(), args, options)
-        if function.__code__ is not self.code:  # reloaders replace the code of a live function
-            self._prepare()
-        return self.regions.call(function, *args, **options)
+        self.choose: Callable[..., Any] = _miss  # tries the variants, in native code
+        self.chosen_for: FunctionRegions | None = None
+        self.owner: Callable[[], Any] = lambda: None  # a weak reference to the jitted function
 
     def finish(self, result: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        """For a variant that leaves the call to Python. It may not have looked at the argument that is Dask's."""
+        """For a call that no variant has run. One may have left it to Python without looking at Dask's argument."""
+        function = self.function
         if "dask.array.core" in sys.modules and takes_dask_arrays(args, options):
-            return call_on_chunks(self.function, self._session(), args, options)
-        return self.regions.finish(result, self.function, args, options)
+            return call_on_chunks(function, self._session(), args, options)
+        if result is not state.MISS:
+            return self.regions.finish(result, function, args, options)
+        if function.__code__ is not self.code:  # reloaders replace the code of a live function
+            self._prepare()
+        known = len((regions := self.regions).variants)
+        try:
+            return regions.call(function, *args, **options)
+        finally:
+            if len(regions.variants) > known or (known and self.chosen_for is not regions):
+                self._choose_natively()
 
     def cache_info(self) -> CacheInfo:
         statistics = Statistics() if self.session is None else self.session.statistics
@@ -137,9 +155,18 @@ class Dispatcher:
                 regions = shared_by_copies(self.function, self.sources, (self.strict, self.device), make)
             else:
                 regions = make()
-            self.regions, self.session, self.variants = regions, regions.session, regions.variants
-            self.arity = code.co_argcount if code.co_argcount == len(regions.names) else -1
-            self.code = code  # last, as it opens the fast path to other threads
+            self.choose, self.regions, self.session = _miss, regions, regions.session
+            self.code = code  # last, as other threads then go ahead
+
+    def _choose_natively(self) -> None:
+        with compiler_lock(), contextlib.suppress(LookupError, OSError, RuntimeError):  # compiling reports these
+            regions, code, jitted = self.regions, self.code, self.owner()
+            if self.chosen_for is not regions and code is not None:
+                self.chosen_for, errstate = regions, (state.ERRSTATE, state.quiet_errstate)
+                calls = (regions.arity, regions.bind, regions.variants, state.MISS)
+                self.choose = runtime.new_chooser(self.function, code, *calls, *errstate)
+            if jitted is not None and not regions.declines:
+                runtime.bypass_frame(jitted)
 
     def __getstate__(self) -> tuple[Any, ...]:
         from plait.driver.pickling import pack_sources
@@ -152,6 +179,10 @@ class Dispatcher:
         Dispatcher.__init__(self, *saved[:-1])
         self.sources = saved[-1]
         unpack_sources(self.sources)
+
+
+def _miss(*_: Any) -> Any:
+    return state.MISS
 
 
 def takes_dask_arrays(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
@@ -180,25 +211,15 @@ def call_on_chunks(
 
 
 def wrap(function: types.FunctionType, strict: bool, device: str | None) -> Callable[..., Any]:
-    """A real function is the fastest thing to call, and binds, copies and pickles as the original does.
-
-    cloudpickle copies the globals that it uses, so those must be modules.
-    """
+    """A real function binds, copies and pickles as the original does."""
     dispatcher = Dispatcher(function, strict, device)
 
     def jitted(*args: Any, **options: Any) -> Any:
-        if function.__code__ is dispatcher.code and state.current_errstate() is state.quiet_errstate[0]:
-            values = args
-            if options or len(args) != dispatcher.arity:
-                values = dispatcher.regions.bind(function, args, options)
-            for variant in dispatcher.variants:
-                result = variant(function, values)
-                if type(result) is not object:
-                    return result
-                if result is not state.MISS:
-                    return dispatcher.finish(result, args, options)
-        return dispatcher.call(args, options)
+        choose = dispatcher.choose  # Python specialises this, but not the call of an attribute that is no method
+        result = choose(args, options)
+        return dispatcher.finish(result, args, options) if type(result) is object else result
 
+    dispatcher.owner = weakref.ref(jitted)
     functools.update_wrapper(jitted, function)
     vars(jitted).update(cache_info=dispatcher.cache_info, device=device)
     return jitted

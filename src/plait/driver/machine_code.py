@@ -23,7 +23,6 @@ def machine_code(program: Program) -> tuple[bytes, bool]:
 
 @collector_paused()
 def _compiled(program: Program) -> bytes:
-    runtime.start_building_support()
     from plait.codegen.plan import generate_pieces
     from plait.driver.pipeline import stages
 

@@ -93,7 +93,7 @@ def _parts(value: Any) -> Iterator[Any]:
     kind = type(value)
     if kind is types.FunctionType:
         yield from (value.__globals__.get(name) for name in _names(value.__code__))
-        yield from (value.__defaults__, value.__kwdefaults__, value.__closure__)
+        yield from (value.__defaults__, value.__kwdefaults__, value.__closure__, vars(value).get("__wrapped__"))
     elif kind is types.CellType:
         with contextlib.suppress(ValueError):  # it is empty
             yield value.cell_contents

@@ -31,6 +31,7 @@ from plait.driver.state import (
     quiet_errstate,
 )
 from plait.driver.variants import Variant, build_variant
+from plait.runtime import start_building_support
 
 SPECIALISED_VARIANTS = 16  # later ones assume nothing about which extents are 1 or small
 MOST_VARIANTS = 64  # later calls that fit none run in Python
@@ -141,6 +142,7 @@ class Region:
             self.variants.append(_uncompiled)
             return _uncompiled
         try:
+            start_building_support()
             captured = self.capture(function, values, general=len(self.variants) >= SPECIALISED_VARIANTS)
             if not session.is_exacting:
                 self._economise(captured)
@@ -202,7 +204,7 @@ class FunctionRegions(Region):
     def __init__(self, session: Session, function: types.FunctionType, *, is_callee: bool = False) -> None:
         self.bind, names = binder_for(function)
         super().__init__(session, names, function.__code__.co_firstlineno, repeats=is_callee)
-        self._arity = len(names) if len(names) == function.__code__.co_argcount else -1
+        self.arity = len(names) if len(names) == function.__code__.co_argcount else -1
         self._sites: source.Sites | None = None
         self._splits: dict[object, source.SplitFunction | None] = {}  # by the answer of the variant that wants it
         self.definition: ast.FunctionDef | None = None
@@ -242,7 +244,7 @@ class FunctionRegions(Region):
     def call(self, function: types.FunctionType, /, *args: Any, **options: Any) -> Any:
         if self.definition is None:
             return function(*args, **options)
-        values = args if len(args) == self._arity and not options else self.bind(function, args, options)
+        values = args if len(args) == self.arity and not options else self.bind(function, args, options)
         result = self.run(function, *values)
         return self.finish(result, function, args, options) if type(result) is object else result
 

@@ -54,7 +54,8 @@ os.register_at_fork(
     before=_COMPILER_LOCK.acquire, after_in_parent=_COMPILER_LOCK.release, after_in_child=_COMPILER_LOCK.release
 )
 
-current_errstate = _extobj_contextvar.get
+ERRSTATE = _extobj_contextvar
+current_errstate = ERRSTATE.get
 quiet_errstate: list[object] = [None]  # the last one seen that neither raises nor calls; comparing with it takes 30 ns
 _loud_errstate: list[object] = [None]
 

@@ -1,4 +1,4 @@
-"""Turns a captured region into a variant: a Python function that checks its guards and runs its machine code."""
+"""Turns a captured region into a variant: a builtin that checks its guards and runs its machine code."""
 
 from __future__ import annotations
 
@@ -98,38 +98,22 @@ def build_variant(
     on a GPU.
     """
     reader, program = Reader((FUNCTION, *names)), captured.program
+    steps = reader.steps
     for guard in captured.inputs.guards.values():
         reader.check(guard)
     plan = None if program is None else _load(captured, program, statistics, device, report)
     if program is None or plan is None:
         for path, value in captured.inputs.objects.items():
             reader.check_like(path, value.source if isinstance(value, DeviceArray) else value)
-        tail = [f"return {reader.constant(answer if program is None else UNCOMPILED)}"]
-    else:
-        arguments = ", ".join(map(reader.read, captured.inputs.native))
-        tail = [
-            f"out = {reader.constant(plan)}({arguments})",
-            "if out is None: return MISS",
-        ]
-        for number, outcome in enumerate(captured.exits):
-            if isinstance(outcome, Outcome):
-                value = outcome.source(reader)
-                action = (
-                    f"raise_at({value}, {reader.constant(outcome.location)})" if outcome.raises else f"return {value}"
-                )
-                tail.append(f"if out[0] == {number}: {action}")
-        tail.append(f"return {reader.constant(_failing(captured, program, on_wrong_guess))}(out[0])")
-    source = "\n".join(
-        [
-            "def variant(a0, values):",
-            f"    [{', '.join(f'a{number + 1}' for number in range(len(names)))}] = values",
-            "    try:",
-            *(f"        {line}" for line in reader.lines or ["pass"]),
-            "    except (AttributeError, LookupError, TypeError, ValueError): return MISS",
-            *(f"    {line}" for line in tail),
-        ]
-    )
-    namespace = {**reader.constants, "MISS": MISS, "raise_at": raise_at}
-    exec(compile(source, "<plait>", "exec"), namespace)
-    variant: Variant = namespace.pop("variant")
-    return variant
+        steps.finish(steps.constant(answer if program is None else UNCOMPILED))
+        return steps.load(MISS)
+    outcomes = {number: each for number, each in enumerate(captured.exits) if isinstance(each, Outcome)}
+    most_outputs = max((len(each.slots) for each in outcomes.values()), default=0)
+    taken = steps.run(plan, [*map(reader.read, captured.inputs.native)], most_outputs)
+    for number, outcome in outcomes.items():
+        steps.after_exits([number])
+        value = outcome.build(reader, taken + 1)
+        steps.finish(steps.call(raise_at, [value, steps.constant(outcome.location)]) if outcome.raises else value)
+    steps.after_exits([number for number in range(len(captured.exits)) if number not in outcomes])
+    steps.finish(steps.call(_failing(captured, program, on_wrong_guess), [taken]))
+    return steps.load(MISS)

@@ -78,10 +78,21 @@ def load_plan(
         exit_count=len(exits),
         output_words=max((sum(slot.words for slot in outputs) for outputs in exits), default=0),
     )
-    new_builtin = python_function(
-        "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
-    )
-    builtin: Callable[..., Any] = new_builtin(core().address("entry_method"), (address(plan), referents, code), None)
+    return new_builtin("entry_method", (address(plan), referents, code))
+
+
+def plan_address(function: Callable[..., Any]) -> int:
+    """That of the `Plan` behind what `load_plan` gave, or 0 for any other function."""
+    match getattr(function, "__self__", None):
+        case (int(address), _, LoadedCode()):
+            return address
+    return 0
+
+
+def new_builtin(method: str, state: tuple[object, ...]) -> Callable[..., Any]:
+    """A function of the support library, which gets `state` as its first argument."""
+    new = python_function("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    builtin: Callable[..., Any] = new(core().address(method), state, None)
     return builtin
 
 

@@ -13,6 +13,7 @@ import sys
 import time
 from ctypes import Structure, c_char, c_int32, c_int64, c_void_p, sizeof
 from enum import IntEnum
+from types import FunctionType
 
 # A plan returns one of these, or the number of the exit that it took.
 MISS = -1
@@ -52,6 +53,23 @@ class Kind(IntEnum):
     PAIR = 7  # one of NumPy's complex scalars
 
 
+class Operation(IntEnum):
+    """What a step does. The first two read, the next five test, and from `CALL` on they take a list of operands."""
+
+    ATTRIBUTE = 0
+    ITEM = 1
+    IDENTITY = 2
+    TYPE = 3
+    LENGTH = 4
+    COMPARE = 5
+    CONTAINS = 6
+    RETURN = 7
+    CALL = 8
+    PACK = 9
+    RUN = 10
+    RUN_WRAPPED = 11
+
+
 def _words(names: str) -> list[tuple[str, type[c_int64]]]:
     return [(name, c_int64) for name in names.split()]
 
@@ -61,7 +79,7 @@ def _padding(size: int) -> tuple[str, type]:
 
 
 class Object(Structure):
-    """CPython's `PyObject`; `value` is where floats and NumPy's scalars keep theirs."""
+    """CPython's `PyObject`; `value` is where floats, NumPy's scalars and cells keep theirs, or the first slot."""
 
     _fields_ = (_padding(object.__basicsize__ - 8), *_words("type value"))
 
@@ -69,7 +87,60 @@ class Object(Structure):
 class Tuple(Structure):
     """CPython's `PyTupleObject`."""
 
-    _fields_ = (_padding(tuple.__basicsize__), *_words("items"))
+    _fields_ = (
+        _padding(object.__basicsize__),
+        *_words("count"),
+        _padding(tuple.__basicsize__ - object.__basicsize__ - 8),
+        *_words("items"),
+    )
+
+
+class List(Structure):
+    """CPython's `PyListObject`."""
+
+    _fields_ = (_padding(object.__basicsize__), *_words("count items"))
+
+
+class Dict(Structure):
+    """The start of CPython's `PyDictObject`."""
+
+    _fields_ = (_padding(object.__basicsize__), *_words("count"))
+
+
+class Builtin(Structure):
+    """The start of CPython's `PyCFunctionObject`."""
+
+    _fields_ = (_padding(object.__basicsize__), *_words("method self"))
+
+
+class Type(Structure):
+    """The start of CPython's `PyTypeObject`."""
+
+    _fields_ = (_padding(object.__basicsize__), *_words("count name basic_size item_size destroy vectorcall_offset"))
+
+
+class Function(Structure):
+    """CPython's `PyFunctionObject`."""
+
+    _fields_ = (_padding(Type.from_address(id(FunctionType)).vectorcall_offset), *_words("vectorcall"))
+
+
+class Chooser(Structure):
+    """The tuple that `new_chooser` makes."""
+
+    _fields_ = (_padding(tuple.__basicsize__), *_words("function code arity bind variants miss setting usual"))
+
+
+class Step(Structure):
+    """One step of a variant. `result`, `first` and `second` are registers, and `operands` points to `count` more."""
+
+    _fields_ = _words("operation result first second detail operands count")
+
+
+class Variant(Structure):
+    """`exits` points to the first step after each exit of the plan. A call needs `words` of stack."""
+
+    _fields_ = _words("steps checks_end exits constants constant_count value_count owned_count words miss forgiven")
 
 
 class Array(Structure):
@@ -154,10 +225,7 @@ class Plan(Structure):
     _fields_ = _words("function inputs input_words exits exit_count output_words")
 
 
-STRUCTURES = {
-    structure.__name__: structure
-    for structure in (Object, Tuple, Array, Header, Heap, Call, Team, Member, Row, Table, Plan)
-}
+STRUCTURES = {each.__name__: each for each in Structure.__subclasses__() if each.__module__ == __name__}
 
 CONSTANTS = {
     "MISS": MISS,
@@ -175,6 +243,6 @@ CONSTANTS = {
     "HUGE_PAGE_ADVICE": 14 if sys.platform == "linux" else 0,  # MADV_HUGEPAGE, or the harmless MADV_NORMAL
     "OWNDATA": 0x4,
     "WRITEABLE": 0x400,
-    **{kind.name: kind.value for kind in Kind},
+    **{kind.name: kind.value for kind in (*Kind, *Operation)},
     **{f"{name.upper()}_BYTES": sizeof(structure) for name, structure in STRUCTURES.items()},
 }

@@ -17,12 +17,42 @@ declare i8 @plait_PyArray_EquivTypes(ptr, ptr)
 ; %self is a tuple that starts with the address of a Plan.
 define internal ptr @enter(ptr %self, ptr %arguments, i64 %count) nounwind {
 entry:
+  %address = load ptr, ptr %self->Tuple.items
+  %plan = call ptr @PyLong_AsVoidPtr(ptr %address)
+  %output_words = load i64, ptr %plan->Plan.output_words
+  %room = add i64 %output_words, 1
+  %objects = alloca ptr, i64 %room
+  %bytes = shl i64 %room, 3
+  call ptr @memset(ptr %objects, i32 0, i64 %bytes)
+  %status = call i64 @run_plan(ptr %plan, ptr %arguments, i64 %count, ptr %objects)
+  %has_exit = icmp sge i64 %status, 0
+  br i1 %has_exit, label %pack, label %no_exit
+pack:
+  %exits = load ptr, ptr %plan->Plan.exits
+  %table = load ptr, ptr %exits[%status]
+  %outputs = load i64, ptr %table->Table.count
+  %length = add i64 %outputs, 1
+  %tuple = call ptr @tuple_of(ptr %objects, i64 %length)
+  br label %done
+no_exit:
+  %missed = icmp eq i64 %status, $MISS
+  %none = select i1 %missed, ptr @_Py_NoneStruct, ptr null
+  call void @Py_IncRef(ptr %none)
+  br label %done
+done:
+  %result = phi ptr [%tuple, %pack], [%none, %no_exit]
+  call void @drop(ptr %objects, i64 %room)
+  ret ptr %result
+}
+
+; Returns the exit, MISS, or another negative number for an exception. The exit and its outputs go into %objects, which
+; the caller must drop whatever happens.
+define internal i64 @run_plan(ptr %plan, ptr %arguments, i64 %count, ptr %objects) nounwind {
+entry:
   %call = alloca [$CALL_BYTES x i8], align 8
   store ptr null, ptr %call->Call.thread_state
   store i64 0, ptr %call->Call.interrupted
   store i64 0, ptr %call->Call.next_poll
-  %address = load ptr, ptr %self->Tuple.items
-  %plan = call ptr @PyLong_AsVoidPtr(ptr %address)
   %input_words = load i64, ptr %plan->Plan.input_words
   %output_words = load i64, ptr %plan->Plan.output_words
   %all_words = add i64 %input_words, %output_words
@@ -67,24 +97,23 @@ exit:
   %exit_table = load ptr, ptr %exits[%status]
   br i1 %raised, label %release, label %export
 export:
-  %exported = call ptr @export(ptr %exit_table, ptr %outputs, i64 %status)
+  %exported = call i64 @export(ptr %exit_table, ptr %outputs, i64 %status, ptr %objects)
   br label %release
 release:
-  %result = phi ptr [null, %exit], [%exported, %export]
+  %result = phi i64 [$INTERRUPTED, %exit], [%exported, %export]
   call void @release_outputs(ptr %exit_table, ptr %outputs)
-  ret ptr %result
+  ret i64 %result
 failure:
   %reason = select i1 %raised, i64 $INTERRUPTED, i64 %status
   switch i64 %reason, label %error [i64 $MISS, label %miss  i64 $OUT_OF_MEMORY, label %out_of_memory]
 miss:
-  call void @Py_IncRef(ptr @_Py_NoneStruct)
-  ret ptr @_Py_NoneStruct
+  ret i64 $MISS
 out_of_memory:
   call ptr @PyErr_NoMemory()
   br label %error
 error:
   ; For a status that means nothing, no exception is set and Python raises SystemError.
-  ret ptr null
+  ret i64 $INTERRUPTED
 }
 
 ; Fills %words from %object, or returns false if it does not fit %row.

@@ -15,25 +15,18 @@ declare ptr @plait_PyArray_NewFromDescr(ptr, ptr, i32, ptr, ptr, ptr, i32, ptr)
 declare i32 @plait_PyArray_SetBaseObject(ptr, ptr)
 declare i32 @memcmp(ptr, ptr, i64)
 
-; The tuple (exit, *outputs), or null with an exception set.
-define internal ptr @export(ptr %table, ptr %outputs, i64 %exit) nounwind {
+; Fills %objects with the exit and its outputs. Returns the exit, or OUT_OF_MEMORY with an exception set.
+define internal i64 @export(ptr %table, ptr %outputs, i64 %exit, ptr %objects) nounwind {
 entry:
-  %count = load i64, ptr %table->Table.count
   %first = load ptr, ptr %table->Table.first
   %end = load ptr, ptr %table->Table.end
-  %length = add i64 %count, 1
-  %tuple = call ptr @PyTuple_New(i64 %length)
-  %no_tuple = icmp eq ptr %tuple, null
-  br i1 %no_tuple, label %fail, label %start
-start:
   %number = call ptr @PyLong_FromLongLong(i64 %exit)
   br label %store
 store:
-  %item = phi ptr [%number, %start], [%object, %convert]
-  %position = phi i64 [0, %start], [%row_position, %convert]
-  %row = phi ptr [%first, %start], [%next_row, %convert]
-  %place = getelementptr ptr, ptr %tuple->Tuple.items, i64 %position
-  store ptr %item, ptr %place
+  %item = phi ptr [%number, %entry], [%object, %convert]
+  %position = phi i64 [0, %entry], [%row_position, %convert]
+  %row = phi ptr [%first, %entry], [%next_row, %convert]
+  store ptr %item, ptr %objects[%position]
   %no_item = icmp eq ptr %item, null
   br i1 %no_item, label %fail, label %next
 next:
@@ -46,10 +39,57 @@ convert:
   %next_row = getelementptr i8, ptr %row, i64 $ROW_BYTES
   br label %store
 done:
-  ret ptr %tuple
+  ret i64 %exit
 fail:
-  call void @Py_DecRef(ptr %tuple)
-  ret ptr null
+  ret i64 $OUT_OF_MEMORY
+}
+
+; A new tuple of these objects, or null.
+define internal ptr @tuple_of(ptr %objects, i64 %count) nounwind {
+entry:
+  %tuple = call ptr @PyTuple_New(i64 %count)
+  %failed = icmp eq ptr %tuple, null
+  br i1 %failed, label %done, label %fill
+fill:
+  call void @share(ptr %tuple->Tuple.items, ptr %objects, i64 %count)
+  br label %done
+done:
+  ret ptr %tuple
+}
+
+; Copies objects, with a new reference to each.
+define internal void @share(ptr %to, ptr %from, i64 %count) nounwind {
+entry:
+  br label %next
+next:
+  %index = phi i64 [0, %entry], [%following, %copy]
+  %finished = icmp eq i64 %index, %count
+  br i1 %finished, label %done, label %copy
+copy:
+  %object = load ptr, ptr %from[%index]
+  call void @Py_IncRef(ptr %object)
+  store ptr %object, ptr %to[%index]
+  %following = add i64 %index, 1
+  br label %next
+done:
+  ret void
+}
+
+; Gives up a reference to each object that is not null.
+define internal void @drop(ptr %objects, i64 %count) nounwind {
+entry:
+  br label %next
+next:
+  %index = phi i64 [0, %entry], [%following, %release]
+  %finished = icmp eq i64 %index, %count
+  br i1 %finished, label %done, label %release
+release:
+  %object = load ptr, ptr %objects[%index]
+  call void @Py_DecRef(ptr %object)
+  %following = add i64 %index, 1
+  br label %next
+done:
+  ret void
 }
 
 define internal void @release_outputs(ptr %table, ptr %outputs) nounwind {
