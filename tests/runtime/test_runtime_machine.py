@@ -160,3 +160,34 @@ def test_numpys_solve_loop(make_plan):
 def test_unusable_loops_are_refused(types):
     with pytest.raises(LookupError):
         runtime.ufunc_symbol(np.matmul, types)
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+def test_pieces_link_to_each_other_whoever_compiles_them(threads):
+    before, pieces = runtime.get_num_threads(), runtime.Pieces()
+    runtime.set_num_threads(threads)
+    try:
+        pieces.add("define double @f0(double %x) {\nret double %x\n}")
+        for n in range(1, 9):
+            body = f"%y = call double @f{n - 1}(double %x)\n%z = fadd double %y, {n}.0\nret double %z"
+            pieces.add(
+                f"declare double @f{n - 1}(double)\ndefine double @f{n}(double %x) {{\n{body}\n}}", optimise=n < 5
+            )
+        body = "%x = load double, ptr %in\n%y = call double @f8(double %x)\nstore double %y, ptr %out\nret i32 0"
+        pieces.add(f"declare double @f8(double)\ndefine i32 @plan(ptr %in, ptr %out, ptr %call) {{\n{body}\n}}")
+        assert runtime.load_plan(pieces.result(), [FLOAT], [[FLOAT]])(0.5) == (0, 36.5)
+    finally:
+        runtime.set_num_threads(before)
+
+
+def test_a_fork_or_an_exit_may_come_while_a_helper_compiles(run_python):
+    script = """
+        import os, numpy as np, plait
+        plait.set_num_threads(2)
+        plait.runtime.start_building_support()
+        if not os.fork():
+            print(plait.jit(lambda x: (x * 2).sum(), strict=True)(np.ones(9)))
+        else:
+            assert os.wait()[1] == 0
+    """
+    assert run_python(script) == "18.0"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import itertools
 import types
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -110,6 +110,10 @@ class Inputs:
         def part(name: str) -> Value:
             return self.lift(getattr(value, name), path.attribute(name))
 
+        def flag(name: str) -> Callable[[], Expr]:
+            """A bool that is read on each call, but only if something asks for it."""
+            return lambda: self._scalar(getattr(value, name, False) is True, path.flag(name)).expression
+
         kind = type(value)
         is_tuple = kind is tuple or (is_named_tuple(kind) and not getattr(value, "__dict__", None))
         if is_tuple and len(value) <= LONGEST_SEQUENCE:
@@ -121,7 +125,7 @@ class Inputs:
         if kind is types.MethodType:
             return Bound(part("__func__"), part("__self__"))
         lifter = LIFTERS.get((kind.__module__.partition(".")[0], kind.__name__))
-        if lifter is not None and (composite := lifter(self.facts, kind, part)) is not None:
+        if lifter is not None and (composite := lifter(self.facts, kind, part, flag)) is not None:
             return composite
         return External(value, path, is_array=hasattr(kind, "__array__") or hasattr(kind, "tocoo"))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -17,7 +18,7 @@ class Path:
     """How to reach a value from the region's arguments or from a fixed object, with no side effect."""
 
     parent: Path | None
-    step: Literal["argument", "constant", "attribute", "item", "plain"]
+    step: Literal["argument", "constant", "attribute", "item", "plain", "flag"]
     key: Any
 
     def attribute(self, name: str) -> Path:
@@ -29,6 +30,10 @@ class Path:
     def plain(self) -> Path:
         """The ndarray over the memory of a subclass's array."""
         return Path(self, "plain", None)
+
+    def flag(self, name: str) -> Path:
+        """Whether the attribute exists and is True."""
+        return Path(self, "flag", name)
 
     @property
     def label(self) -> str:
@@ -60,13 +65,17 @@ class Reader:
             return self.steps.constant(path.key)
         if path not in self._registers:
             assert path.parent is not None
-            parent = self.read(path.parent)
-            if path.step == "plain":
-                self._registers[path] = self.steps.converted(np.asarray, parent)
-            else:
-                follow = self.steps.attribute if path.step == "attribute" else self.steps.item
-                self._registers[path] = follow(parent, path.key)
+            self._registers[path] = self._follow(self.read(path.parent), path.step, path.key)
         return self._registers[path]
+
+    def _follow(self, parent: int, step: str, key: Any) -> int:
+        steps = self.steps
+        if step == "plain":
+            return steps.converted(np.asarray, parent)
+        if step == "flag":
+            value = steps.converted(getattr, parent, steps.constant(key), steps.constant(False))
+            return steps.converted(operator.is_, value, steps.constant(True))
+        return steps.attribute(parent, key) if step == "attribute" else steps.item(parent, key)
 
     def check_like(self, path: Path, example: Any) -> None:
         """Stands in for the native entry's test of an input, where there is no native code."""

@@ -32,7 +32,7 @@ def _slots(captured: Captured) -> tuple[list[runtime.Slot], list[tuple[runtime.S
     inputs = []
     for path, item in captured.inputs.native.items():
         if isinstance(item, Variable):
-            is_python = type(captured.inputs.objects[path]) in (int, float, complex)
+            is_python = type(captured.inputs.objects[path]) in (bool, int, float, complex)
             inputs.append(runtime.Slot("python" if is_python else "numpy", item.dtype))
         else:
             inputs.append(runtime.Slot("array", item.buffer.dtype, len(item.shape)))

@@ -33,7 +33,7 @@ def new_chooser(
 
 
 def bypass_frame(jitted: types.FunctionType) -> None:
-    """Lets calls go straight to the chooser, until one is not completed by a variant. That saves a third of a short one.
+    """Lets calls go straight to the chooser, until no variant completes one. That saves a third of a short call.
 
     The function's only cell must hold an object whose first slot is the chooser, and whose `finish` takes an answer
     that is a plain `object`, `args` and `options`. Python 3.11 heeds this only in calls with a star, or from C.

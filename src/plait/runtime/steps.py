@@ -56,9 +56,9 @@ class Steps:
     def item(self, owner: int, key: Any) -> int:
         return self._check(Operation.ITEM, owner, self.constant(key), result=self._new_registers())
 
-    def converted(self, function: Callable[[Any], Any], value: int) -> int:
+    def converted(self, function: Callable[..., Any], *operands: int) -> int:
         result = self._check(Operation.CALL, self.constant(function), result=self._new_registers())
-        self._with_operands(self._checks[-1], [value])
+        self._with_operands(self._checks[-1], operands)
         return result
 
     def require_identity(self, first: int, second: int, answer: bool) -> None:

@@ -274,7 +274,7 @@ def is_index_array(value: Value) -> bool:
     return isinstance(value, Array) and value.rank == 1 and value.dtype in (INT32, INT64)
 
 
-def _lift(facts: Facts, kind: Any, part: Callable[[str], Value]) -> Matrix | None:
+def _lift(facts: Facts, kind: Any, part: Callable[[str], Value], *_: Any) -> Matrix | None:
     if kind not in CLASSES.values():
         return None
     data, shape, arrays = (
@@ -295,7 +295,7 @@ def _lift(facts: Facts, kind: Any, part: Callable[[str], Value]) -> Matrix | Non
     return matrix
 
 
-def _lift_from_cupy(facts: Facts, kind: Any, part: Callable[[str], Value]) -> Matrix | None:
+def _lift_from_cupy(facts: Facts, kind: Any, part: Callable[[str], Value], *_: Any) -> Matrix | None:
     """CuPy's classes follow SciPy's of the same names."""
     like = CLASSES[kind.__name__[:3], kind.__name__[4:]]
     return _lift(

@@ -148,7 +148,7 @@ def _read_pattern(
     return Pattern(levels, graph.placeholder(), checked=False, ordered=True, unique=True)
 
 
-def _lift(facts: Facts, kind: Any, part: Callable[[str], Value]) -> Tensor | None:
+def _lift(facts: Facts, kind: Any, part: Callable[[str], Value], *_: Any) -> Tensor | None:
     layout, parts = (
         Layout(*ast.literal_eval(part("_layout"))),
         [part(name) for name in ("pointers", "coordinates", "values")],
