@@ -1,14 +1,13 @@
 """Builds a result whose size is not known beforehand, in order and in parallel.
 
-Each chunk of rows appends to its own stretch of a scratch array, whose size is a generous estimate; pages that
-nothing touches cost nothing. The stretches are then copied together. A chunk that ran out of room has counted on,
-and runs again straight into the result.
+In each round, every chunk of rows appends to its own stretch of a scratch array, whose size is a generous estimate;
+pages that nothing touches cost nothing. The stretches are then copied from the cache to the end of the result. A chunk
+that ran out of room has counted on, and runs again straight into the result.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from plait.graph.builder import Graph
@@ -17,19 +16,16 @@ from plait.graph.values import Array
 from plait.ir import index
 from plait.ir import statement as ir
 from plait.ir.buffer import Buffer
-from plait.ir.chunks import WORK_PER_CHUNK, balanced_cut
 from plait.ir.expression import (
+    FLOAT64,
     INT64,
-    ONE,
     TRUE,
     ZERO,
     DType,
     Expr,
-    Variable,
     apply,
     cast,
     constant,
-    node,
     product,
     select,
     serials,
@@ -37,56 +33,9 @@ from plait.ir.expression import (
 from plait.ir.rewrite import substitute
 from plait.library.loops import Carried, put
 from plait.library.segments import Segments, running_totals
-from plait.runtime.layout import MAXIMUM_THREADS
+from plait.sparse.chunking import Chunks
 from plait.sparse.entries import Entries
 from plait.sparse.storage import one_segment
-
-_MOST_CHUNKS = 8192
-_ENTRY_COST = 40  # in the scheduler's units, for scalar code that mispredicts at the end of each row
-
-
-class Chunks:
-    """Cuts rows into chunks with about the same number of entries. `setup` is what each costs before its first row."""
-
-    def __init__(
-        self, graph: Graph, rows: Expr, before: Callable[[Expr], Expr], *, setup: Expr = ZERO, weight: Expr = ONE,
-        per_thread: int = 8,
-    ) -> None:  # fmt: skip
-        self.graph, self.rows = graph, rows
-        self.work = graph.let((before(rows) + rows) * weight * _ENTRY_COST, extent=True)
-        on_gpu = ir.THREAD_COUNT > MAXIMUM_THREADS  # where a chunk is one thread of thousands
-        grain = select(on_gpu, 32 * _ENTRY_COST, 2 * WORK_PER_CHUNK)
-        worthwhile = node("quotient", INT64, (self.work, setup * _ENTRY_COST + grain))
-        most = select(ir.THREAD_COUNT > 1, apply("minimum", ir.THREAD_COUNT * per_thread, _MOST_CHUNKS), 1)
-        self.count = Variable("chunks", INT64, ONE, constant(_MOST_CHUNKS))
-        graph.emit(ir.Let(self.count, apply("maximum", apply("minimum", apply("minimum", worthwhile, most), rows), 1)))
-        self.cuts = self.numbers()
-        with graph.loop(self.count + 1, generated=True) as chunk:
-            search, cut = balanced_cut(lambda row: before(row) + row, rows, chunk, self.count)
-            graph.body += search
-            put(graph, self.cuts, [chunk], cut)
-
-    def numbers(self) -> Array:
-        return self.graph.empty([self.count + 1], INT64)
-
-    def span(self, chunk: Expr) -> tuple[Expr, Expr]:
-        """The chunk's first row, and how many it has."""
-        first = self.graph.let(self.cuts.at(chunk), extent=True)
-        return first, self.graph.let(self.cuts.at(chunk + 1) - first, extent=True)
-
-    @contextmanager
-    def each(self) -> Iterator[Expr]:
-        """Statements made inside run for each chunk, on any thread."""
-        loop = ir.For([], index.axis(self.count, "chunk"), ZERO, self.count, True, True, work=self.work)
-        with self.graph.inside(loop.body):
-            yield loop.variable
-        self.graph.emit(loop)
-
-    @contextmanager
-    def each_row(self, chunk: Expr) -> Iterator[Expr]:
-        first, count = self.span(chunk)
-        with self.graph.loop(count, generated=True) as step:
-            yield first + step
 
 
 @dataclass(frozen=True)
@@ -98,78 +47,114 @@ class Rows:
     numbered: bool
 
 
-def _point(graph: Graph, references: Sequence[Buffer], arrays: Sequence[Buffer], scope: int) -> None:
+def _point(graph: Graph, references: Sequence[Buffer], arrays: Sequence[Buffer]) -> None:
     windows = tuple(ir.Window(array, ZERO, each.shape, each.strides) for each, array in zip(references, arrays))
-    graph.emit(ir.Bind(windows, tuple(references), scope))
+    graph.emit(ir.Bind(windows, tuple(references), next(serials)))
 
 
 class Appender:
-    """Appends to one chunk's stretch, and goes on counting when that is full."""
+    """Appends to one chunk's stretch. If that has a `stop`, it goes on counting when it is full."""
 
     def __init__(
-        self, graph: Graph, columns: Sequence[Buffer], pointers: Array | None, start: Expr, stop: Expr
+        self, graph: Graph, columns: Sequence[Buffer], pointers: Array | None, start: Expr, stop: Expr | None
     ) -> None:
         self.graph, self.columns, self.pointers, self.stop = graph, columns, pointers, stop
         self.cursor = Carried(graph, start)
 
-    def append(self, items: Sequence[Expr], stored: Expr) -> None:
-        """Writes whether or not it is stored, as a branch on that would be unpredictable."""
-        at, stored = self.cursor.get(), self.graph.let(stored)
-        with self.graph.when(at < self.stop):
-            for column, item in zip(self.columns, items):
-                self.graph.emit(ir.Store((column,), (at,), (cast(item, column.dtype),)))
-        self.cursor.set(at + cast(stored, INT64))
+    def append(self, items: Sequence[Expr], stored: Expr, *, is_likely: bool = False) -> None:
+        """Unless it `is_likely` to be stored, it is written either way, as a branch would be unpredictable."""
+        graph, at, stored = self.graph, self.cursor.get(), self.graph.let(stored)
+        with graph.when(stored if is_likely else TRUE):
+            with graph.when(TRUE if self.stop is None else at < self.stop):
+                for column, item in zip(self.columns, items):
+                    graph.emit(ir.Store((column,), (at,), (cast(item, column.dtype),)))
+            self.cursor.set(at + (1 if is_likely else cast(stored, INT64)))
 
     def end_row(self, row: Expr) -> None:
         if self.pointers is not None:
             put(self.graph, self.pointers, [row + 1], cast(self.cursor.get(), self.pointers.dtype))
 
 
+def _references(graph: Graph, like: Sequence[Buffer], size: Expr) -> list[Buffer]:
+    _point(graph, references := [Buffer(graph.label, each.dtype, [size], kind="reference") for each in like], like)
+    return references
+
+
+class _Result:
+    """Columns that grow by rounds. They get the size that the first foretells, which is exact if it is the last."""
+
+    def __init__(self, graph: Graph, like: Sequence[Buffer]) -> None:
+        self.graph, self.columns = graph, _references(graph, like, constant(LARGEST_EXTENT))
+        self.count, self.capacity = Carried(graph, ZERO), Carried(graph, constant(-1))
+
+    def extend(self, count: Expr, done: Expr, rounds: Expr) -> None:
+        """Makes room for `count` entries in all, once `done` rounds are."""
+        graph, capacity, is_last = self.graph, self.capacity.get(), done >= rounds
+        with graph.when((count > capacity) | (is_last & (count * 3 < capacity))):
+            margin = select(done > 1, constant(2, FLOAT64), 1.25)
+            foretold = cast(cast(count, FLOAT64) * margin * cast(rounds, FLOAT64) / cast(done, FLOAT64), INT64)
+            size, kept = (graph.let(each, extent=True) for each in (select(is_last, count, foretold), self.count.get()))
+            grown = [graph.empty([size], each.dtype).buffer for each in self.columns]
+            for new, old in zip(grown, self.columns):
+                _move(graph, new, ZERO, kept, old, ZERO)
+            _point(graph, self.columns, grown)
+            self.capacity.set(size)
+        self.count.set(count)
+
+
 def append_rows(
-    chunks: Chunks, dtypes: Sequence[DType], room: Callable[[Expr, Expr], Expr],
-    fill: Callable[[Expr, Appender], None], *, numbered: bool,
+    chunks: Chunks, dtypes: Sequence[DType], room_before: Callable[[Expr], Expr],
+    fill: Callable[[Expr, Expr, Appender], None], *, numbered: bool, bounded: bool,
 ) -> Rows:  # fmt: skip
-    """`fill(chunk, appender)` makes a chunk's entries, and `room(first, stop)` estimates how many some rows have."""
-    graph, width = chunks.graph, dtypes[0]
+    """`fill(task, chunk, appender)` makes a chunk's entries. `room_before(row)` estimates how many the earlier rows
+    try to append, and is never too low if they are `bounded`.
+    """
+    graph, width, per_round = chunks.graph, dtypes[0], chunks.per_round
     pointers = graph.empty([chunks.rows + 1], width) if numbered else None
-    used, starts = chunks.numbers(), graph.empty([constant(2), chunks.count + 1], INT64)
-    with graph.loop(chunks.count, generated=True) as each:
-        put(graph, used, [each], graph.let(room(chunks.cuts.at(each), chunks.cuts.at(each + 1))))
+    used, starts = graph.empty([per_round], INT64), graph.empty([constant(2), per_round + 1], INT64)
 
-    def references(size: Expr) -> list[Buffer]:
-        return [Buffer(graph.label, dtype, [size], kind="reference") for dtype in dtypes]
+    def room(first: Expr, count: Expr) -> Expr:
+        return graph.let(room_before(chunks.cuts.at(first + count)) - room_before(chunks.cuts.at(first)))
 
-    def close_up(chunk: Expr, start: Expr, stop: Expr) -> None:
-        source = graph.let(starts.at(ZERO, chunk), extent=True)
+    def close_up(chunk: Expr, source: Expr, start: Expr, stop: Expr) -> None:
         for new, old in zip(target, scratch):
             _move(graph, new, start, stop - start, old, source)
         if pointers is not None:
             first, count = chunks.span(chunk)
             _move(graph, pointers.buffer, first + 1, count, pointers.buffer, first + 1, cast(start - source, width))
 
-    target, scratch = references(constant(LARGEST_EXTENT)), references(constant(LARGEST_EXTENT))
-    total, scope = Carried(graph, ZERO), next(serials)
-    with graph.loop(constant(2)) as final:
-        total.set(ZERO)
-        put(graph, starts, [final, ZERO], ZERO)
-        with graph.loop(chunks.count, generated=True) as each:
-            total.set(total.get() + used.at(each))
-            put(graph, starts, [final, each + 1], total.get())
-        size = graph.let(total.get(), extent=True)
-        _point(graph, scratch + target, target + [graph.empty([size], dtype).buffer for dtype in dtypes], scope)
-        with chunks.each() as chunk:
-            start, stop = (graph.let(starts.at(final, chunk + k), extent=True) for k in (0, 1))
-            fitted = graph.let((final > 0) & (used.at(chunk) <= starts.at(ZERO, chunk + 1) - starts.at(ZERO, chunk)))
+    most = Carried(graph, ZERO)
+    with graph.loop(chunks.rounds, generated=True) as number:
+        most.set(apply("maximum", most.get(), room(number * per_round, per_round)))
+    size = graph.let(most.get(), extent=True)
+    scratch = [graph.empty([size], dtype).buffer for dtype in dtypes]
+    target, result = _references(graph, scratch, constant(LARGEST_EXTENT)), _Result(graph, scratch)
+    with graph.loop(chunks.rounds) as number, graph.loop(constant(2), generated=True) as final:
+        total = Carried(graph, select(final > 0, result.count.get(), 0))
+        put(graph, starts, [final, ZERO], total.get())
+        with graph.loop(per_round, generated=True) as chunk:
+            with graph.when(final < 1):
+                put(graph, used, [chunk], room(number * per_round + chunk, constant(1)))
+            total.set(total.get() + used.at(chunk))
+            put(graph, starts, [final, chunk + 1], total.get())
+        _point(graph, target, scratch)
+        with graph.when(final > 0):
+            result.extend(total.get(), number + 1, chunks.rounds)
+            _point(graph, target, result.columns)
+        with chunks.each_task() as task, chunks.each_chunk(task) as each:
+            start, stop = (graph.let(starts.at(final, each + k), extent=True) for k in (0, 1))
+            source = graph.let(starts.at(ZERO, each), extent=True)
+            fitted = graph.let((final > 0) & (TRUE if bounded else stop - start <= starts.at(ZERO, each + 1) - source))
             with graph.when(fitted):
-                close_up(chunk, start, stop)
+                close_up(number * per_round + each, source, start, stop)
             with graph.when(~fitted):
-                fill(chunk, appender := Appender(graph, target, pointers, start, stop))
-                put(graph, used, [chunk], appender.cursor.get() - start)
-    count = graph.let(total.get(), extent=True)
+                appender = Appender(graph, target, pointers, start, None if bounded else stop)
+                fill(task, number * per_round + each, appender)
+                put(graph, used, [each], appender.cursor.get() - start)
+    count = graph.let(result.count.get(), extent=True)
     if width != INT64:
         graph.guess("narrow", lambda: count < 2**31 - 1)
-    _point(graph, results := references(count), target, next(serials))
-    columns = tuple(Array(each, each.shape) for each in results)
+    columns = tuple(Array(each, each.shape) for each in _references(graph, result.columns, count))
     if pointers is None:
         return Rows(one_segment(graph, count, width), columns, numbered)
     put(graph, pointers, [ZERO], constant(0, width))
@@ -205,15 +190,13 @@ def append_entries(graph: Graph, entries: Entries, width: DType, *, numbered: bo
     items = [*(cast(at, width) for at in entries.indices[numbered:]), entries.value]
     if entries.kept is TRUE and all(each.variables.isdisjoint(entries.axes[1:]) for each in entries.extents):
         return _all_entries(graph, entries, items, width, numbered=numbered)
-    chunks = Chunks(graph, entries.extents[0], entries.before)
+    chunks = Chunks(graph, entries.extents[0], entries.before, in_rounds=True)
 
-    def fill(chunk: Expr, appender: Appender) -> None:
+    def fill(_: Expr, chunk: Expr, appender: Appender) -> None:
         with chunks.each_row(chunk) as row:
             with entries.at_step(graph, row) as entry:
                 appender.append([*entry.indices[numbered:], entry.value], entry.kept)
             appender.end_row(row)
 
     dtypes = [item.dtype for item in items]
-    return append_rows(
-        chunks, dtypes, lambda first, stop: entries.before(stop) - entries.before(first), fill, numbered=numbered
-    )
+    return append_rows(chunks, dtypes, entries.before, fill, numbered=numbered, bounded=entries.is_counted)

@@ -34,7 +34,7 @@ def entries_of(graph: Graph, matrix: Matrix) -> Entries:
     column = row + cast(offsets.at(diagonal), INT64)
     inside = (column >= 0) & (column < index.minimum(data.shape[1], matrix.shape[1]))
     value = branch(inside, data.at(diagonal, column), 0)
-    return Entries(matrix.shape, axes, extents, (row, column), value, lambda rows: rows * offsets.size, inside)
+    return Entries(matrix.shape, axes, extents, (row, column), value, lambda rows: rows * offsets.size, inside, True)
 
 
 def diagonal_storage(graph: Graph, values: Array, axes: Sequence[int] = (0, 1)) -> Storage:
@@ -42,6 +42,7 @@ def diagonal_storage(graph: Graph, values: Array, axes: Sequence[int] = (0, 1)) 
     pointers, coordinates = (graph.define([count], lambda i: cast(i, width)) for count in (size + 1, size))
     levels = [Level(size), Level(size, coordinates, Segments(pointers, size, size, graph.placeholder()))]
     pattern = Pattern(levels, graph.placeholder(), checked=True, ordered=True, unique=True)
+    pattern.is_thin = True
     return Storage((size, size), ROWS._replace(axes=tuple(axes)), pattern, values)
 
 

@@ -152,7 +152,9 @@ def between_sparse(graph: Graph, name: str, first: Matrix, second: Matrix) -> Ma
         operands = [as_node(graph, each, axes, indices, merged_as=common) for each in (left, right)]
         mask = int(not isinstance(operands[0], Access) or isinstance(operands[1], Access))
         if name != "multiply" or len(axes) != 2 or not _can_be_skipped(graph, operands[1 - mask]):
-            return Apply(tuple(operands), entry, _UNION, dtype, moderate=True)
+            return Apply(
+                tuple(operands), entry, _UNION, dtype, moderate=True, seldom_cancels=name in ("add", "subtract")
+            )
         operands[1 - mask] = located(operands[1 - mask])  # looking up takes half the time of a merge
         return Apply(tuple(operands), entry, ((mask,),), dtype, moderate=True)
 

@@ -25,7 +25,7 @@ from plait.sparse.storage import DENSE, Storage
 class Entries:
     """At each point of the axes where it is `kept`, the value at some indices of a tensor of this shape.
 
-    `before(i)` is about how many points come before step i of the first axis.
+    `before(i)` is about how many points come before step i of the first axis, and just that if it `is_counted`.
     """
 
     shape: Shape
@@ -35,6 +35,7 @@ class Entries:
     value: Expr
     before: Callable[[Expr], Expr]
     kept: Expr = TRUE
+    is_counted: bool = False
 
     @classmethod
     def of_dense(cls, graph: Graph, array: Array, order: Sequence[int]) -> Entries:
@@ -42,7 +43,9 @@ class Entries:
         extents = tuple(array.shape[axis] for axis in order)
         axes = graph.axes(extents)
         indices = tuple(axes[order.index(axis)] for axis in range(array.rank))
-        return cls(array.shape, axes, extents, indices, array.at(*indices), lambda i: i * product(extents[1:]))
+        return cls(
+            array.shape, axes, extents, indices, array.at(*indices), lambda i: i * product(extents[1:]), TRUE, True
+        )
 
     @classmethod
     def of(cls, graph: Graph, storage: Storage) -> Entries:
@@ -76,7 +79,8 @@ class Entries:
         indices = layout.indices(coordinates)
         axes = graph.axes(extents)
         indices[major] = axes[0] if by_rows else indices[major]
-        return cls(storage.shape, axes, tuple(extents), tuple(indices), storage.values.at(position), before)
+        value, is_counted = storage.values.at(position), not by_rows or layout.scales[0] is ONE
+        return cls(storage.shape, axes, tuple(extents), tuple(indices), value, before, TRUE, is_counted)
 
     def where(self, condition: Expr) -> Entries:
         """Those at which the condition holds. It is asked only where they are kept so far."""

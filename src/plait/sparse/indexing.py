@@ -59,7 +59,7 @@ def _in_each_pick(graph: Graph, entries: Entries, axis: int, picks: Array) -> En
     spread, number = entries.spread(graph, places.segments.length(entries.indices[axis]))
     place = places.columns[0].at(places.segments.start(entries.indices[axis]) + number)
     moved = spread.placed(replaced(entries.shape, axis, picks.size), replaced(entries.indices, axis, place))
-    return replace(moved, before=entries.before)
+    return replace(moved, before=entries.before, is_counted=False)
 
 
 def _picked(graph: Graph, storage: Storage, keys: list[Key]) -> Storage:

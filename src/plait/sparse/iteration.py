@@ -1,8 +1,4 @@
-"""Writes the loops that co-iterate sparse operands, one index at a time, as their lattices direct.
-
-A merge has no case for each combination of operands. It flags those at the least coordinate and steps by the flags,
-so that there is no branch for data to make unpredictable.
-"""
+"""Writes the loops that co-iterate sparse operands, one index at a time, as their lattices direct."""
 
 from __future__ import annotations
 
@@ -10,46 +6,25 @@ import functools
 import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from plait.graph.builder import Graph
 from plait.ir.chunks import bisect
 from plait.ir.expression import (
     FALSE,
-    INT64,
-    ONE,
     TRUE,
-    UINT64,
     ZERO,
     Expr,
     all_of,
     apply,
     branch,
-    cast,
     constant,
     select,
 )
 from plait.library.loops import Carried
 from plait.sparse.lattice import UNIVERSAL, Lattice, lattice_of, least
+from plait.sparse.merging import Cursor, Place, merge
 from plait.sparse.notation import Access, Apply, Dense, Entry, Index, Node, Reduce
-from plait.sparse.storage import Level, Pattern
 from plait.sparse.workspace import Workspace
-
-
-class Cursor(NamedTuple):
-    """A way into a pattern. Operands with one pattern and the same indices share it."""
-
-    pattern: Pattern
-    indices: tuple[Index, ...]
-
-    @property
-    def level(self) -> Level:
-        return self.pattern.levels[len(self.indices) - 1]
-
-
-class Place(NamedTuple):
-    position: Expr
-    present: Expr
 
 
 @dataclass(frozen=True)
@@ -65,9 +40,6 @@ class Scope:
 
     def knowing(self, found: Mapping[Node, Entry]) -> Scope:
         return Scope(self.at, self.places, {**self.found, **found})
-
-
-Visit = Callable[[Expr, Mapping[Cursor, Place]], None]
 
 
 @dataclass
@@ -158,7 +130,7 @@ class Iteration:
         if not loop.iterators:
             return self._entered(loop, Scope(), step, {})
         return self._entered(
-            loop, Scope(), self._coordinate(loop.iterators[0], step), {loop.iterators[0]: Place(step, TRUE)}
+            loop, Scope(), loop.iterators[0].coordinate(self.graph, step), {loop.iterators[0]: Place(step, TRUE)}
         )
 
     def _entered(self, loop: Loop, scope: Scope, coordinate: Expr, places: Mapping[Cursor, Place]) -> Scope:
@@ -174,7 +146,7 @@ class Iteration:
         )
         graph.body += search
         inside = position < level.segments.total
-        return Place(position, inside & apply("equal", self._coordinate(cursor, position, inside), coordinate))
+        return Place(position, inside & apply("equal", cursor.coordinate(graph, position, inside), coordinate))
 
     def _possible(self, node: Node, scope: Scope) -> Expr:
         """Whether the node can still store anything in the loops to come."""
@@ -206,8 +178,9 @@ class Iteration:
         if node in scope.found:
             return scope.found[node]
         if isinstance(node, Access):
-            position, present = scope.places[Cursor(node.storage.pattern, node.indices)]
-            inside = TRUE if present is TRUE else position < node.storage.count  # unlike `present`, it is predictable
+            position, present, is_valid = scope.places[Cursor(node.storage.pattern, node.indices)]
+            inside = TRUE if is_valid else position < node.storage.count  # unlike `present`, it is predictable
+            inside = present if present.is_constant else inside
             return Entry(self.graph.let(branch(inside, node.storage.values.at(position), 0)), present)
         if isinstance(node, Dense):
             return Entry(self.graph.let(node.element(*(scope.at[each] for each in node.indices))))
@@ -230,6 +203,7 @@ class Iteration:
         lattice = least(point - set(spaces) for point in loop.lattice)
         if drained:
             lattice = tuple(frozenset([each]) for each in loop.iterators)
+        parents = {cursor: scope.parent(cursor) for cursor in loop.iterators}
         is_masked = not drained and len(loop.iterators) == 1 and lattice != UNIVERSAL
         unlisted = [space for space in spaces if is_masked and space.can_go_unlisted]
 
@@ -238,7 +212,7 @@ class Iteration:
                 space.clear(coordinate)
 
         if unlisted:
-            self._merge(loop, lattice, scope, clear)
+            merge(graph, parents, lattice, loop.index.extent, clear, is_innermost=False)
         for space in spaces:
             self._fill(space, scope, listing=space not in unlisted)
 
@@ -248,7 +222,14 @@ class Iteration:
             body(self._entered(loop, scope, coordinate, places).knowing({**known, **located}))  # type: ignore[dict-item]
 
         if lattice:
-            self._merge(loop, lattice, scope, visit)
+            merge(
+                graph,
+                parents,
+                lattice,
+                loop.index.extent,
+                visit,
+                is_innermost=loop.index is self.order[-1] and not spaces,
+            )
         emptied: dict[Node, Entry] = {}
         for space in (space for space in spaces if space not in unlisted):
             with space.drain() as (coordinate, entry, visited):
@@ -264,49 +245,3 @@ class Iteration:
                 space.add(inner.at[space.index], entry.value, listing=listing)
 
         self.nest(space.reduction.body, sorted([*space.reduction.over, space.index], key=self.order.index), scope, add)
-
-    def _coordinate(self, cursor: Cursor, position: Expr, inside: Expr = TRUE) -> Expr:
-        return self.graph.let(branch(inside, cursor.pattern.coordinate(self.graph, cursor.level, position), 0))
-
-    def _merge(self, loop: Loop, lattice: Lattice, scope: Scope, visit: Visit) -> None:
-        graph, starts, stops = self.graph, {}, {}
-        for cursor in loop.iterators:
-            parent, segments = scope.parent(cursor), cursor.level.segments
-            assert segments is not None
-            starts[cursor], stops[cursor] = (
-                graph.let(branch(parent.present, segments.start(parent.position + k), 0)) for k in (ZERO, ONE)
-            )
-        if len(starts) == 1 and lattice != UNIVERSAL:
-            [cursor] = starts
-            with graph.loop(graph.let(stops[cursor] - starts[cursor], extent=True), generated=True) as step:
-                position = starts[cursor] + step
-                visit(self._coordinate(cursor, position), {cursor: Place(position, TRUE)})
-            return
-        cells = {cursor: Carried(graph, start) for cursor, start in starts.items()}
-
-        def step_from(universal: Expr | None) -> None:
-            positions, heads = {cursor: cell.get() for cursor, cell in cells.items()}, {}
-            for cursor, position in positions.items():
-                assert cursor.level.segments is not None
-                exhausted = apply("right_shift", stops[cursor] - 1 - position, 63)  # all ones: after every coordinate
-                head = self._coordinate(cursor, position, position < cursor.level.segments.total)
-                heads[cursor] = cast(head | exhausted, UINT64)
-            lowest = cast(universal, UINT64) if universal is not None else None
-            lowest = functools.reduce(functools.partial(apply, "minimum"), heads.values()) if lowest is None else lowest
-            places = {cursor: Place(positions[cursor], apply("equal", head, lowest)) for cursor, head in heads.items()}
-            for cursor, (position, present) in places.items():
-                cells[cursor].set(position + cast(present, INT64))
-            visit(cast(lowest, INT64) if universal is None else universal, places)
-
-        def goes_on() -> Expr:
-            """In sign bits, as LLVM would make a branch of each comparison."""
-            left: dict[Hashable, Expr] = {cursor: cell.get() - stops[cursor] for cursor, cell in cells.items()}
-            points = (functools.reduce(operator.and_, (left[k] for k in left if k in point)) for point in lattice)
-            return functools.reduce(operator.or_, points) < 0
-
-        if lattice == UNIVERSAL:
-            with graph.loop(loop.index.extent, generated=True) as coordinate:
-                step_from(coordinate)
-        else:
-            with graph.repeat_while(goes_on):
-                step_from(None)

@@ -11,10 +11,12 @@ from plait.graph.values import Array
 from plait.ir import index
 from plait.ir.expression import ONE, ZERO, Expr, apply, product, select
 from plait.library.loops import put
-from plait.sparse.appending import Appender, Chunks, Rows, append_rows
+from plait.sparse.appending import Appender, Rows, append_rows
 from plait.sparse.assembly import add, assembled, converted, stored
+from plait.sparse.chunking import Chunks
 from plait.sparse.entries import Entries
 from plait.sparse.iteration import Iteration, Scope
+from plait.sparse.lattice import UNIVERSAL
 from plait.sparse.notation import Access, Entry, Index, Node, Reduce
 from plait.sparse.storage import Format, Storage, index_dtype
 
@@ -22,7 +24,16 @@ _MOST_GROWTH = 32  # caps the scratch that a product reserves for each entry of 
 
 
 class _Kernel:
-    def __init__(self, graph: Graph, node: Node, loops: Sequence[Index], order: Sequence[Index], setup: Expr) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        node: Node,
+        loops: Sequence[Index],
+        order: Sequence[Index],
+        setup: Expr = ZERO,
+        *,
+        in_rounds: bool = False,
+    ) -> None:
         self.graph, self.node, self.loops = graph, node, loops
         self.iteration = Iteration(graph, node, order)
         self.outer = self.iteration.plan(node, loops[0])
@@ -32,7 +43,16 @@ class _Kernel:
         self.growth = functools.reduce(lambda a, b: apply("minimum", a * b * 2, _MOST_GROWTH), lengths, ONE)
         setup += sum((space.size for space in self.iteration.workspaces.values()), ZERO)
         steps = ONE if self.outer.steps is None else self.outer.steps
-        self.chunks = Chunks(graph, steps, self.entries_before, setup=setup, weight=self.growth)
+        self.chunks = Chunks(graph, steps, self.entries_before, setup=setup, weight=self.growth, in_rounds=in_rounds)
+        for space in self.iteration.workspaces.values():
+            space.allocate(self.chunks)
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether each entry that it visits is one of those that `entries_before` counts."""
+        inner = [self.iteration.plan(self.node, each).lattice for each in self.loops[1:]]
+        is_merge = self.has_every_row and all(list(each.indices) == list(self.loops) for each in self.accesses)
+        return is_merge and len(inner) == 1 and inner != [UNIVERSAL]
 
     @property
     def has_every_row(self) -> bool:
@@ -45,9 +65,11 @@ class _Kernel:
         cursors = self.outer.iterators or self.outer.located
         return sum((cursor.pattern.positions_before(step) for cursor in cursors), ZERO)
 
-    def run(self, chunk: Expr, use: Callable[[Scope, Entry], None], end_row: Callable[[Expr], None]) -> None:
+    def run(
+        self, task: Expr, chunk: Expr, use: Callable[[Scope, Entry], None], end_row: Callable[[Expr], None]
+    ) -> None:
         for space in self.iteration.workspaces.values():
-            space.allocate()
+            space.enter(task)
         if self.outer.steps is None:
             self.iteration.nest(self.node, self.loops, Scope(), use)
             return
@@ -60,21 +82,26 @@ def _appended(
     graph: Graph, node: Node, loops: Sequence[Index], order: Sequence[Index], keys: Sequence[Index]
 ) -> tuple[Rows, bool]:
     """The entries in the order of the loops, and whether that is rising."""
-    kernel = _Kernel(graph, node, loops, order, ZERO)
+    kernel = _Kernel(graph, node, loops, order, in_rounds=True)
     numbered = kernel.has_every_row and keys[0] is loops[0] and len(keys) > 1
     wide = any(each.storage.pattern.is_wide for each in kernel.accesses) or "narrow" in graph.facts.doubts
     width = index_dtype(graph, [each.extent for each in keys], wide=wide)
 
-    def fill(chunk: Expr, appender: Appender) -> None:
+    def fill(task: Expr, chunk: Expr, appender: Appender) -> None:
         def use(scope: Scope, entry: Entry) -> None:
-            appender.append([*(scope.at[each] for each in keys[numbered:]), entry.value], entry.stored)
+            appender.append(
+                [*(scope.at[each] for each in keys[numbered:]), entry.value],
+                entry.stored,
+                is_likely=node.seldom_cancels,
+            )
 
-        kernel.run(chunk, use, appender.end_row)
+        kernel.run(task, chunk, use, appender.end_row)
 
-    def room(first: Expr, stop: Expr) -> Expr:
-        return (kernel.entries_before(stop) - kernel.entries_before(first)) * kernel.growth
+    def room_before(row: Expr) -> Expr:
+        return kernel.entries_before(row) * kernel.growth
 
-    rows = append_rows(kernel.chunks, [*[width] * (len(keys) - numbered), node.dtype], room, fill, numbered=numbered)
+    dtypes = [*[width] * (len(keys) - numbered), node.dtype]
+    rows = append_rows(kernel.chunks, dtypes, room_before, fill, numbered=numbered, bounded=kernel.is_bounded)
     plans = [kernel.iteration.plan(node, each) for each in loops]
     return rows, all(not plan.drains and all(each.pattern.ordered for each in plan.iterators) for plan in plans)
 
@@ -109,20 +136,21 @@ def to_dense(graph: Graph, node: Reduce, order: Sequence[Index], result: Sequenc
     body = replace(node, over=tuple(loops[kept:])) if loops[kept:] else node.body  # these sums stay in a register
     shape, is_owned = [each.extent for each in result], loops[0] in result
     kernel = _Kernel(graph, body, loops[:kept], order, ZERO if is_owned else product(shape))
-    parts = graph.define(shape if is_owned else [kernel.chunks.count, *shape], lambda *_: node.identity)
-    with kernel.chunks.each() as chunk:
+    parts = graph.define(shape if is_owned else [kernel.chunks.tasks, *shape], lambda *_: node.identity)
+    with kernel.chunks.each_task() as task:
         own = parts if is_owned or shape else graph.define([], lambda: node.identity)  # threads would share its line
 
         def use(scope: Scope, entry: Entry) -> None:
-            at = [chunk] * (own.rank - len(shape)) + [scope.at[each] for each in result]
+            at = [task] * (own.rank - len(shape)) + [scope.at[each] for each in result]
             put(graph, own, at, node.combine(own.at(*at), select(entry.stored, entry.value, node.identity)))
 
-        kernel.run(chunk, use, lambda _: None)
+        with kernel.chunks.each_chunk(task) as chunk:
+            kernel.run(task, chunk, use, lambda _: None)
         if own is not parts:
-            put(graph, parts, [chunk], own.at())
+            put(graph, parts, [task], own.at())
     if is_owned:
         return parts
     total = graph.define(shape, lambda *_: node.identity)
-    with graph.loop(kernel.chunks.count, generated=True) as chunk:
-        graph.write(total, shape, lambda *at: node.combine(total.at(*at), parts.at(chunk, *at)))
+    with graph.loop(kernel.chunks.tasks, generated=True) as task:
+        graph.write(total, shape, lambda *at: node.combine(total.at(*at), parts.at(task, *at)))
     return total

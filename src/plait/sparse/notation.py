@@ -42,6 +42,8 @@ class Index:
 
 
 class Node:
+    seldom_cancels = True  # whether it stores something at nearly all the coordinates that its lattice visits
+
     @property
     def operands(self) -> Sequence[Node]:
         return ()
@@ -106,6 +108,7 @@ class Apply(Node):
     needs: Needs
     result_dtype: DType
     moderate: bool = False
+    seldom_cancels: bool = False
 
     @property
     def operands(self) -> Sequence[Node]:

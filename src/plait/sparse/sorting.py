@@ -9,7 +9,8 @@ from plait.ir import index
 from plait.ir.expression import FALSE, INT64, ONE, ZERO, DType, Expr, all_of, apply, branch, cast, constant, select
 from plait.library.loops import Carried, put
 from plait.library.segments import Segments
-from plait.sparse.appending import Chunks, Rows, append_entries
+from plait.sparse.appending import Rows, append_entries
+from plait.sparse.chunking import Chunks
 from plait.sparse.entries import Entries
 
 Combine = Callable[[Expr, Expr], Expr]
@@ -28,12 +29,12 @@ def bucketed(graph: Graph, entries: Entries, width: DType, *, numbered: bool) ->
             bits.set(bits.get() + 1)
         shift = bits.get()
         buckets = graph.let(apply("right_shift", buckets, shift) + 1, extent=True)
-    chunks = Chunks(graph, entries.extents[0], entries.before, setup=buckets, per_thread=1)
-    places = graph.define([chunks.count, buckets], lambda *_: constant(0, width))
+    chunks = Chunks(graph, entries.extents[0], entries.before, setup=buckets, whole=True)
+    places = graph.define([chunks.tasks, buckets], lambda *_: constant(0, width))
 
     def each_entry(visit: Callable[[Entries, Expr], None]) -> None:
         """Hands over each entry with the count so far of its bucket in its chunk."""
-        with chunks.each() as chunk, chunks.each_row(chunk) as row, entries.at_step(graph, row) as entry:  # noqa: SIM117
+        with chunks.each_task() as chunk, chunks.each_row(chunk) as row, entries.at_step(graph, row) as entry:  # noqa: SIM117
             with graph.when(entry.kept):
                 at = [chunk, graph.let(entry.indices[0] if numbered else apply("right_shift", entry.indices[0], shift))]
                 place = graph.let(places.at(*at))
@@ -44,7 +45,7 @@ def bucketed(graph: Graph, entries: Entries, width: DType, *, numbered: bool) ->
     pointers, total = graph.empty([buckets + 1], width), Carried(graph, constant(0, width))
     put(graph, pointers, [ZERO], total.get())
     with graph.loop(buckets, generated=True) as bucket:
-        with graph.loop(chunks.count, generated=True) as chunk:
+        with graph.loop(chunks.tasks, generated=True) as chunk:
             here, start = graph.let(places.at(chunk, bucket)), total.get()
             put(graph, places, [chunk, bucket], start)
             total.set(apply("add", start, here))
@@ -76,7 +77,7 @@ def sort_segments(graph: Graph, rows: Rows, combine: Combine | None) -> None:
     """A Shell sort in place. With `combine`, the last of each run of equal keys then gets the value of them all."""
     segments, columns = rows.segments, rows.columns
     chunks = Chunks(graph, segments.count, segments.start, weight=constant(4))
-    with chunks.each() as chunk, chunks.each_row(chunk) as row:
+    with chunks.each_task() as chunk, chunks.each_row(chunk) as row:
         start, length = (graph.let(part(row), extent=True) for part in (segments.start, segments.length))
         gaps = Carried(graph, select(length > _INSERTION, length, 2))
         with graph.repeat_while(lambda: gaps.get() > 1):
@@ -114,5 +115,7 @@ def last_of_each_run(graph: Graph, rows: Rows) -> Rows:
     at = segments.start(row) + axes[1]
     keys = [row] * rows.numbered + [cast(key.at(at), INT64) for key in rows.columns[:-1]]
     kept = ~branch(axes[1] + 1 < extents[1], _same_keys(rows, at, at + 1), FALSE)
-    entries = Entries((ONE,) * len(keys), axes, extents, tuple(keys), rows.columns[-1].at(at), segments.start, kept)
+    entries = Entries(
+        (ONE,) * len(keys), axes, extents, tuple(keys), rows.columns[-1].at(at), segments.start, kept, True
+    )
     return append_entries(graph, entries, segments.pointers.dtype, numbered=rows.numbered)

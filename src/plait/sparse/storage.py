@@ -27,10 +27,12 @@ from plait.ir.expression import (
     DType,
     Expr,
     all_of,
+    apply,
     branch,
     cast,
     constant,
     require,
+    select,
 )
 from plait.library.coordinates import any_outside
 from plait.library.segments import Segments
@@ -96,6 +98,8 @@ class Pattern:
     `ordered` says whether coordinates rise within a segment, and `unique` whether no entry is stored twice. None
     means that nobody has looked. Pointers are always valid; coordinates are once it is `checked`.
     """
+
+    is_thin = False  # whether it is known to have one entry in each row
 
     def __init__(
         self,
@@ -182,12 +186,19 @@ class Pattern:
         assert segments is not None
 
         def falls(position: Expr, inside: Expr = TRUE) -> Expr:
-            fall = coordinates.at(position) <= coordinates.at(position - 1)
-            return cast(branch(inside & index.less(0, position), fall, FALSE), segments.pointers.dtype)
+            return cast(inside & (coordinates.at(position) <= coordinates.at(position - 1)), segments.pointers.dtype)
 
-        everywhere = graph.reduce((), coordinates.shape, falls, ADD)
+        def at_start(row: Expr) -> Expr:
+            """Clamped rather than masked, as masked gathers take twice as long."""
+            start = segments.start(row)
+            place = apply("maximum", apply("minimum", start, coordinates.size - 1), 1)
+            return falls(place, apply("equal", place, start) & (segments.length(row) > 0))
+
+        everywhere = graph.reduce((), coordinates.shape, lambda p: branch(index.less(0, p), falls(p), 0), ADD)
         self.check(graph)
-        between = graph.reduce((), [segments.count], lambda i: falls(segments.start(i), segments.length(i) > 0), ADD)
+        between = graph.reduce(
+            (), [graph.let(select(coordinates.size > 1, segments.count, 0), extent=True)], at_start, ADD
+        )
         return graph.let(~(everywhere.at() > between.at()))
 
 

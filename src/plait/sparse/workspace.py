@@ -1,4 +1,4 @@
-"""A workspace: one row of a reduction whose terms arrive in no order, kept by each chunk and cleared after each row."""
+"""A workspace: one row of a reduction whose terms arrive in no order, kept by each task and cleared after each row."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ import numpy as np
 
 from plait.graph.builder import Graph
 from plait.ir import index
-from plait.ir.expression import INT64, ZERO, Expr, apply, branch, cast, constant, select
+from plait.ir.expression import FALSE, INT64, TRUE, ZERO, Expr, apply, bitcast, branch, cast, constant, select
 from plait.library.loops import Carried, put
+from plait.sparse.chunking import Chunks
 from plait.sparse.notation import Access, Entry, Index, Reduce
 
 _MARK = np.dtype(np.uint8)
@@ -19,8 +20,17 @@ _ALWAYS_DIRECT = 1 << 16
 _GOLDEN = constant(0x9E3779B97F4A7C15)
 
 
+def _is_blank(value: Expr) -> Expr:
+    bits = np.dtype(f"i{value.dtype.itemsize}")
+    return apply("equal", bitcast(value, bits), np.iinfo(bits).min)
+
+
 class Workspace:
-    """A slot is the coordinate itself, unless the axis is far longer than its operands have entries: then a hash."""
+    """A slot is the coordinate itself, unless the axis is far longer than its operands have entries: then a hash.
+
+    Marks tell which slots are in use. A sum of floats that drops its zeros needs none: an empty slot holds -0.0, which
+    adds as nothing, and which no sum gives unless all its terms are -0.0.
+    """
 
     def __init__(self, graph: Graph, reduction: Reduce, along: Index) -> None:
         self.graph, self.reduction, self.index = graph, reduction, along
@@ -34,13 +44,15 @@ class Workspace:
                 size.set(size.get() * 2)
             self.hashes = graph.let(~is_short)
             self.size = graph.let(select(self.hashes, size.get(), along.extent), extent=True)
+        self.has_marks = not (reduction.drops and reduction.dtype.kind == "f" and self.hashes is None)
+        self.blank = reduction.identity if self.has_marks else constant(-0.0, reduction.dtype)
 
-    def allocate(self) -> None:
-        graph = self.graph
-        self.values = graph.define([self.size], lambda _: self.reduction.identity)
-        self.marks = graph.define([self.size], lambda _: _EMPTY)
-        self.keys, self.touched = graph.empty([self.size], INT64), graph.empty([self.size + 1], INT64)
-        self.count = Carried(graph, ZERO)
+    def allocate(self, chunks: Chunks) -> None:
+        self._arrays = [chunks.own_arrays(self.size + 1, fill) for fill in (self.blank, _EMPTY, INT64, INT64)]
+
+    def enter(self, task: Expr) -> None:
+        self.values, self.marks, self.keys, self.touched = (of_task(task) for of_task in self._arrays)
+        self.count = Carried(self.graph, ZERO)
 
     def _slot(self, coordinate: Expr) -> Expr:
         if self.hashes is None:
@@ -62,18 +74,22 @@ class Workspace:
         return self.reduction.drops and self.hashes is None
 
     def clear(self, slot: Expr) -> None:
-        put(self.graph, self.values, [slot], self.reduction.identity)
+        put(self.graph, self.values, [slot], self.blank)
 
     def add(self, coordinate: Expr, value: Expr, *, listing: bool) -> None:
         graph, slot = self.graph, self._slot(coordinate)
-        if listing:
-            count = self.count.get()
-            put(graph, self.touched, [count], slot)
-            self.count.set(count + cast(self.marks.at(slot) < _FILLED, INT64))
-            put(graph, self.marks, [slot], _FILLED)
+        old, mark = graph.let(self.values.at(slot)), graph.let(self.marks.at(slot))
+        if listing and not self.has_marks:
+            value = value + 0.0
+        put(graph, self.values, [slot], self.reduction.combine(old, value))
         if self.hashes is not None:
             put(graph, self.keys, [slot], coordinate)
-        put(graph, self.values, [slot], self.reduction.combine(self.values.at(slot), value))
+        if listing:  # last, as loads wait for a store whose address is not known yet
+            if self.has_marks:
+                put(graph, self.marks, [slot], _FILLED)
+            count = self.count.get()
+            put(graph, self.touched, [count], slot)
+            self.count.set(count + cast(mark < _FILLED if self.has_marks else _is_blank(old), INT64))
 
     def _entry(self, slot: Expr, filled: Expr) -> Entry:
         value = self.graph.let(self.values.at(slot))
@@ -82,7 +98,9 @@ class Workspace:
     def locate(self, coordinate: Expr, *, visiting: bool) -> Entry:
         slot = self._slot(coordinate)
         entry = self._entry(slot, self.marks.at(slot) > _EMPTY)
-        if visiting:
+        if visiting and not self.has_marks:  # as a zero, it will be dropped when it is drained
+            put(self.graph, self.values, [slot], select(_is_blank(entry.value), self.blank, 0.0))
+        elif visiting:
             put(self.graph, self.marks, [slot], select(self.marks.at(slot) > _EMPTY, _VISITED, _EMPTY))
         return entry
 
@@ -96,8 +114,10 @@ class Workspace:
         with graph.loop(count, generated=True) as step:
             slot = graph.let(self.touched.at(count - 1 - step))
             coordinate = slot if self.hashes is None else graph.let(self.keys.at(slot))
-            found = coordinate, self._entry(slot, _FILLED > _EMPTY), graph.let(self.marks.at(slot) > _FILLED)
+            visited = graph.let(self.marks.at(slot) > _FILLED) if self.has_marks else FALSE
+            found = coordinate, self._entry(slot, TRUE), visited
             self.clear(slot)
-            put(graph, self.marks, [slot], _EMPTY)
+            if self.has_marks:
+                put(graph, self.marks, [slot], _EMPTY)
             yield found
         self.count.set(ZERO)
