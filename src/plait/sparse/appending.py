@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from plait.graph.builder import Graph
+from plait.graph.builder import Element, Graph
 from plait.graph.facts import LARGEST_EXTENT
 from plait.graph.values import Array
 from plait.ir import index
@@ -19,6 +19,7 @@ from plait.ir.buffer import Buffer
 from plait.ir.expression import (
     FLOAT64,
     INT64,
+    ONE,
     TRUE,
     ZERO,
     DType,
@@ -53,21 +54,31 @@ def _point(graph: Graph, references: Sequence[Buffer], arrays: Sequence[Buffer])
 
 
 class Appender:
-    """Appends to one chunk's stretch. If that has a `stop`, it goes on counting when it is full."""
+    """Appends to one chunk's stretch. If that has a `stop`, it goes on counting when it is full.
+
+    The last item may be a block of `span` values, given as a function of the place in it.
+    """
 
     def __init__(
-        self, graph: Graph, columns: Sequence[Buffer], pointers: Array | None, start: Expr, stop: Expr | None
-    ) -> None:
+        self, graph: Graph, columns: Sequence[Buffer], pointers: Array | None, start: Expr, stop: Expr | None,
+        span: Expr,
+    ) -> None:  # fmt: skip
         self.graph, self.columns, self.pointers, self.stop = graph, columns, pointers, stop
-        self.cursor = Carried(graph, start)
+        self.cursor, self.span = Carried(graph, start), span
 
-    def append(self, items: Sequence[Expr], stored: Expr, *, is_likely: bool = False) -> None:
+    def append(self, items: Sequence[Expr | Element], stored: Expr, *, is_likely: bool = False) -> None:
         """Unless it `is_likely` to be stored, it is written either way, as a branch would be unpredictable."""
         graph, at, stored = self.graph, self.cursor.get(), self.graph.let(stored)
         with graph.when(stored if is_likely else TRUE):
             with graph.when(TRUE if self.stop is None else at < self.stop):
                 for column, item in zip(self.columns, items):
-                    graph.emit(ir.Store((column,), (at,), (cast(item, column.dtype),)))
+                    if isinstance(item, Expr):
+                        graph.emit(ir.Store((column,), (at,), (cast(item, column.dtype),)))
+                    else:
+                        step = index.axis(self.span)
+                        graph.emit(
+                            ir.Store((column,), (at * self.span + step,), (item(step),), None, (step,), (self.span,))
+                        )
             self.cursor.set(at + (1 if is_likely else cast(stored, INT64)))
 
     def end_row(self, row: Expr) -> None:
@@ -75,16 +86,18 @@ class Appender:
             put(self.graph, self.pointers, [row + 1], cast(self.cursor.get(), self.pointers.dtype))
 
 
-def _references(graph: Graph, like: Sequence[Buffer], size: Expr) -> list[Buffer]:
-    _point(graph, references := [Buffer(graph.label, each.dtype, [size], kind="reference") for each in like], like)
+def _references(graph: Graph, like: Sequence[Buffer], sizes: Sequence[Expr] = ()) -> list[Buffer]:
+    sizes = sizes or [constant(LARGEST_EXTENT)] * len(like)
+    references = [Buffer(graph.label, each.dtype, [size], kind="reference") for each, size in zip(like, sizes)]
+    _point(graph, references, like)
     return references
 
 
 class _Result:
     """Columns that grow by rounds. They get the size that the first foretells, which is exact if it is the last."""
 
-    def __init__(self, graph: Graph, like: Sequence[Buffer]) -> None:
-        self.graph, self.columns = graph, _references(graph, like, constant(LARGEST_EXTENT))
+    def __init__(self, graph: Graph, like: Sequence[Buffer], spans: Sequence[Expr]) -> None:
+        self.graph, self.columns, self.spans = graph, _references(graph, like), spans
         self.count, self.capacity = Carried(graph, ZERO), Carried(graph, constant(-1))
 
     def extend(self, count: Expr, done: Expr, rounds: Expr) -> None:
@@ -94,9 +107,9 @@ class _Result:
             margin = select(done > 1, constant(2, FLOAT64), 1.25)
             foretold = cast(cast(count, FLOAT64) * margin * cast(rounds, FLOAT64) / cast(done, FLOAT64), INT64)
             size, kept = (graph.let(each, extent=True) for each in (select(is_last, count, foretold), self.count.get()))
-            grown = [graph.empty([size], each.dtype).buffer for each in self.columns]
-            for new, old in zip(grown, self.columns):
-                _move(graph, new, ZERO, kept, old, ZERO)
+            grown = [graph.empty([size * span], each.dtype).buffer for each, span in zip(self.columns, self.spans)]
+            for new, old, span in zip(grown, self.columns, self.spans):
+                _move(graph, new, ZERO, kept * span, old, ZERO)
             _point(graph, self.columns, grown)
             self.capacity.set(size)
         self.count.set(count)
@@ -104,21 +117,22 @@ class _Result:
 
 def append_rows(
     chunks: Chunks, dtypes: Sequence[DType], room_before: Callable[[Expr], Expr],
-    fill: Callable[[Expr, Expr, Appender], None], *, numbered: bool, bounded: bool,
+    fill: Callable[[Expr, Expr, Appender], None], *, numbered: bool, bounded: bool, span: Expr = ONE,
 ) -> Rows:  # fmt: skip
     """`fill(task, chunk, appender)` makes a chunk's entries. `room_before(row)` estimates how many the earlier rows
-    try to append, and is never too low if they are `bounded`.
+    try to append, and is never too low if they are `bounded`. An entry has `span` values.
     """
     graph, width, per_round = chunks.graph, dtypes[0], chunks.per_round
     pointers = graph.empty([chunks.rows + 1], width) if numbered else None
+    spans = [*[ONE] * (len(dtypes) - 1), span]
     used, starts = graph.empty([per_round], INT64), graph.empty([constant(2), per_round + 1], INT64)
 
     def room(first: Expr, count: Expr) -> Expr:
         return graph.let(room_before(chunks.cuts.at(first + count)) - room_before(chunks.cuts.at(first)))
 
     def close_up(chunk: Expr, source: Expr, start: Expr, stop: Expr) -> None:
-        for new, old in zip(target, scratch):
-            _move(graph, new, start, stop - start, old, source)
+        for new, old, scale in zip(target, scratch, spans):
+            _move(graph, new, start * scale, (stop - start) * scale, old, source * scale)
         if pointers is not None:
             first, count = chunks.span(chunk)
             _move(graph, pointers.buffer, first + 1, count, pointers.buffer, first + 1, cast(start - source, width))
@@ -127,14 +141,14 @@ def append_rows(
     with graph.loop(chunks.rounds, generated=True) as number:
         most.set(apply("maximum", most.get(), room(number * per_round, per_round)))
     size = graph.let(most.get(), extent=True)
-    scratch = [graph.empty([size], dtype).buffer for dtype in dtypes]
-    target, result = _references(graph, scratch, constant(LARGEST_EXTENT)), _Result(graph, scratch)
-    with graph.loop(chunks.rounds) as number, graph.loop(constant(2), generated=True) as final:
+    scratch = [graph.empty([size * scale], dtype).buffer for dtype, scale in zip(dtypes, spans)]
+    target, result = _references(graph, scratch), _Result(graph, scratch, spans)
+    with graph.loop(chunks.rounds) as number, graph.loop(constant(2)) as final:
         total = Carried(graph, select(final > 0, result.count.get(), 0))
         put(graph, starts, [final, ZERO], total.get())
         with graph.loop(per_round, generated=True) as chunk:
             with graph.when(final < 1):
-                put(graph, used, [chunk], room(number * per_round + chunk, constant(1)))
+                put(graph, used, [chunk], room(number * per_round + chunk, ONE))
             total.set(total.get() + used.at(chunk))
             put(graph, starts, [final, chunk + 1], total.get())
         _point(graph, target, scratch)
@@ -148,13 +162,15 @@ def append_rows(
             with graph.when(fitted):
                 close_up(number * per_round + each, source, start, stop)
             with graph.when(~fitted):
-                appender = Appender(graph, target, pointers, start, None if bounded else stop)
+                appender = Appender(graph, target, pointers, start, None if bounded else stop, span)
                 fill(task, number * per_round + each, appender)
                 put(graph, used, [each], appender.cursor.get() - start)
     count = graph.let(result.count.get(), extent=True)
     if width != INT64:
         graph.guess("narrow", lambda: count < 2**31 - 1)
-    columns = tuple(Array(each, each.shape) for each in _references(graph, result.columns, count))
+    columns = tuple(
+        Array(each, each.shape) for each in _references(graph, result.columns, [count * scale for scale in spans])
+    )
     if pointers is None:
         return Rows(one_segment(graph, count, width), columns, numbered)
     put(graph, pointers, [ZERO], constant(0, width))

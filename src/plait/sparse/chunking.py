@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 
 from plait.graph.builder import Graph
@@ -14,6 +15,7 @@ from plait.ir.expression import INT64, ONE, ZERO, DType, Expr, Variable, apply, 
 from plait.library.loops import put
 from plait.runtime.layout import MAXIMUM_THREADS
 
+_MOST_GROWTH = 32  # caps the scratch that a product reserves for each entry of its first operand
 _MOST_TASKS = 8192
 _ENTRY_COST = 40  # in the scheduler's units, for scalar code that mispredicts at the end of each row
 _SETUP_SHARE = 32  # a thread gets several tasks only if each has this many entries for every slot that it sets up
@@ -26,6 +28,12 @@ def _quotient(dividend: Expr, divisor: Expr, most: Expr | int | None = None) -> 
     """At least 1."""
     whole = node("quotient", INT64, (dividend, divisor))
     return apply("maximum", whole if most is None else apply("minimum", whole, most), 1)
+
+
+def product_growth(picked: Iterable[tuple[Expr, Expr]]) -> Expr:
+    """A generous guess at the terms that an entry gives, if it picks rows from factors of these entries and rows."""
+    lengths = (_quotient(entries, index.maximum(rows, 1)) + 1 for entries, rows in picked)
+    return functools.reduce(lambda a, b: apply("minimum", a * b * 2, _MOST_GROWTH), lengths, ONE)
 
 
 class Chunks:

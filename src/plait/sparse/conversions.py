@@ -11,9 +11,10 @@ from plait.graph.values import Array
 from plait.ir import index
 from plait.ir.buffer import Shape
 from plait.ir.combiner import ANY
-from plait.ir.expression import BOOL, INT64, DType, Expr, all_of, branch, cast, constant, select
+from plait.ir.expression import BOOL, INT64, ONE, DType, Expr, all_of, branch, cast, constant, select
 from plait.library.segments import Segments
 from plait.sparse.assembly import add, converted, listed
+from plait.sparse.blocks import in_blocks, transposed_blocks
 from plait.sparse.entries import Entries
 from plait.sparse.lazy import Lazy
 from plait.sparse.matrix import Matrix, nominal_format
@@ -87,6 +88,7 @@ def _in_format(graph: Graph, matrix: Matrix, layout: Format, ordered: bool, uniq
         is_sorted = matrix.offsets is not None and list(matrix.offsets) == sorted(matrix.offsets)
         storage = listed(graph, entries.where(cast(entries.value, BOOL)), ROWS, None)
         storage.pattern.ordered, ordered = is_sorted or None, True
+        storage.pattern.is_thin = entries.extents[1] is ONE
     else:
         storage = matrix.storage(graph)
     if matrix.format == "bsr" and layout != storage.format:
@@ -102,7 +104,10 @@ def deduplicated(graph: Graph, matrix: Matrix) -> Storage:
         storage = source.storage(graph)
         is_listed = matrix.format == "coo" and storage.format != ROWS
         layout = nominal_format("coo", matrix.rank) if is_listed else storage.format
-        summed = converted(graph, storage, layout, ordered=is_listed or matrix.format == "bsr")
+        if matrix.block and not storage.pattern.is_unique(graph):
+            summed = in_blocks(graph, [storage], matrix.block, matrix.dtype)
+        else:
+            summed = converted(graph, storage, layout, ordered=is_listed)
     if summed is not storage and matrix.is_mutable(graph):
         matrix.become(Matrix.of(graph, matrix.type, summed, matrix.block))
     return summed
@@ -159,14 +164,7 @@ def result(
     block: Shape = (),
 ) -> Matrix:  # fmt: skip
     """A matrix of the same family in the named format, from storage that is made only if it is needed."""
-
-    def nominal(graph: Graph) -> Storage:
-        storage = make(graph)
-        return converted(graph, storage, nominal_format(name, 2, block)) if name == "bsr" else storage
-
-    return Matrix.computed(
-        graph, like.kind_for(name), shape, dtype, Lazy(graph, nominal), block if name == "bsr" else ()
-    )
+    return Matrix.computed(graph, like.kind_for(name), shape, dtype, Lazy(graph, make), block)
 
 
 def as_listing(graph: Graph, source: Matrix, *, shares: bool) -> Matrix:
@@ -197,7 +195,12 @@ def as_format(graph: Graph, matrix: Matrix, name: str | None, *, copy: bool = Fa
     if name == "coo" and matrix.format != "dia":
         return as_listing(graph, source, shares=not copy and matrix.format != "bsr")
     layout = nominal_format("csc" if name == "csc" else "csr", matrix.rank)
-    return result(graph, matrix, name, matrix.shape, matrix.dtype, lambda _: in_format(graph, source, layout), block)
+
+    def make(graph: Graph) -> Storage:
+        storage = in_format(graph, source, layout)
+        return in_blocks(graph, [storage], block, matrix.dtype) if name == "bsr" else storage
+
+    return result(graph, matrix, name, matrix.shape, matrix.dtype, make, block)
 
 
 def with_data(graph: Graph, matrix: Matrix, change: Callable[[Array], Array], *, summed: bool = False) -> Matrix:
@@ -229,7 +232,7 @@ def transposed(graph: Graph, matrix: Matrix, axes: Sequence[int]) -> Matrix:
             "bsr",
             shape,
             matrix.dtype,
-            lambda _: source.storage(graph).transposed(axes),
+            lambda _: transposed_blocks(graph, source.storage(graph)),
             matrix.block[::-1],
         )
     if matrix.format == "dia":

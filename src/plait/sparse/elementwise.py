@@ -19,7 +19,9 @@ from plait.library.arguments import concatenate, require_shape
 from plait.library.broadcasting import stretch
 from plait.library.protocols import operate, truth
 from plait.library.ufuncs import call_ufunc
+from plait.sparse.blocks import in_blocks
 from plait.sparse.conversions import (
+    ROWS,
     as_format,
     as_listing,
     as_node,
@@ -62,7 +64,7 @@ def storage_order(name: str, rank: int) -> tuple[int, ...]:
 
 def from_formula(
     graph: Graph, like: Matrix, name: str, shape: tuple[Expr, ...], dtype: DType, node: Callable[..., Node],
-    operands: list[Matrix], block: tuple[Expr, ...] = (),
+    operands: list[Matrix],
 ) -> Matrix:  # fmt: skip
     axes, fused = storage_order(name, len(shape)), list[Node]()
     graph.notes[Formula] = graph.notes.get(Formula, 0) + 1
@@ -77,11 +79,11 @@ def from_formula(
             graph.facts.doubts, graph.facts.stale = graph.facts.doubts | {kind}, True
         indices = [Index(shape[axis]) for axis in axes]
         root, by_axis = node(*indices), [indices[axes.index(axis)] for axis in range(len(shape))]
-        layout = nominal_format("csr" if name == "bsr" else name, len(shape))
+        layout = nominal_format(name, len(shape))
         return to_sparse(graph, root, loop_order(root, indices), by_axis, layout, ordered=False)
 
-    matrix = result(graph, like, name, shape, dtype, make, block)
-    if name != "bsr" and len(shape) == 2 and kind not in graph.facts.doubts:
+    matrix = result(graph, like, name, shape, dtype, make)
+    if len(shape) == 2 and kind not in graph.facts.doubts:
         size = sum(1 if each.formula is None else each.formula.size for each in operands)
         matrix.formula = Formula(axes, inside_another, graph.now(), matrix.layout, size)
     return matrix
@@ -163,9 +165,16 @@ def between_sparse(graph: Graph, name: str, first: Matrix, second: Matrix) -> Ma
         values = graph.define(a.values.shape, lambda p: entry(Entry(a.values.at(p)), Entry(b.values.at(p))).value)
         return without_zeros(graph, a.with_values(values), expected=name not in ("add", "multiply"))
 
+    def by_blocks(graph: Graph) -> Storage:
+        is_alike = bool(right.block) and all(map(graph.facts.decide, map(index.equal, left.block, right.block)))
+        other = right.storage(graph) if is_alike else in_format(graph, right, ROWS)
+        return in_blocks(graph, [left.storage(graph), other], left.block, dtype, operation)
+
+    if kind == "bsr":
+        return result(graph, first, kind, first.shape, dtype, by_blocks, first.block)
     if _share_a_pattern(graph, left, right):
         return result(graph, first, kind, first.shape, dtype, on_one_pattern)
-    return from_formula(graph, first, kind, first.shape, dtype, node, [left, right], first.block)
+    return from_formula(graph, first, kind, first.shape, dtype, node, [left, right])
 
 
 def _share_a_pattern(graph: Graph, left: Matrix, right: Matrix) -> bool:

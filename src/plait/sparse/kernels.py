@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from plait.graph.builder import Graph
 from plait.graph.values import Array
-from plait.ir import index
-from plait.ir.expression import ONE, ZERO, Expr, apply, product, select
+from plait.ir.expression import ONE, ZERO, Expr, product, select
 from plait.library.loops import put
 from plait.sparse.appending import Appender, Rows, append_rows
 from plait.sparse.assembly import add, assembled, converted, stored
-from plait.sparse.chunking import Chunks
+from plait.sparse.chunking import Chunks, product_growth
 from plait.sparse.entries import Entries
 from plait.sparse.iteration import Iteration, Scope
 from plait.sparse.lattice import UNIVERSAL
 from plait.sparse.notation import Access, Entry, Index, Node, Reduce
 from plait.sparse.storage import Format, Storage, index_dtype
-
-_MOST_GROWTH = 32  # caps the scratch that a product reserves for each entry of its first operand
 
 
 class _Kernel:
@@ -39,8 +35,7 @@ class _Kernel:
         self.outer = self.iteration.plan(node, loops[0])
         self.accesses = [each for each in node.walk() if isinstance(each, Access)]
         inner = [each.storage for each in self.accesses if each.indices[0] is not loops[0]]
-        lengths = (index.divide(each.count, index.maximum(each.pattern.levels[0].extent, 1))[0] + 1 for each in inner)
-        self.growth = functools.reduce(lambda a, b: apply("minimum", a * b * 2, _MOST_GROWTH), lengths, ONE)
+        self.growth = product_growth((each.count, each.pattern.levels[0].extent) for each in inner)
         setup += sum((space.size for space in self.iteration.workspaces.values()), ZERO)
         steps = ONE if self.outer.steps is None else self.outer.steps
         self.chunks = Chunks(graph, steps, self.entries_before, setup=setup, weight=self.growth, in_rounds=in_rounds)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plait.ir.expression import BOOL, TRUE, DType, Expr, apply, bitcast, cast, constant, select
+from plait.ir.expression import BOOL, FALSE, TRUE, DType, Expr, apply, bitcast, cast, constant, select
 from plait.sparse.storage import Storage
 
 Needs = tuple[tuple[int, ...], ...]
@@ -28,6 +28,8 @@ class Entry(NamedTuple):
     @property
     def or_zero(self) -> Expr:
         value, dtype = self.value, self.value.dtype
+        if self.stored is FALSE:
+            return constant(0, dtype)
         if self.stored is TRUE or self.stored is cast(value, BOOL):
             return value
         if dtype.kind != "f":

@@ -14,6 +14,7 @@ from plait.ir.rewrite import Substitution
 from plait.library.arguments import require_shape
 from plait.library.views import permute
 from plait.sparse.assembly import add, converted
+from plait.sparse.blocks import block_product
 from plait.sparse.conversions import (
     as_format,
     as_node,
@@ -133,13 +134,17 @@ def between_matrices(graph: Graph, first: Matrix, second: Matrix) -> Matrix:
     if first.format == second.format == "dia":
         return product_of_diagonals(graph, first, second)
     name, shape, dtype = result_format(first), (first.shape[0], second.shape[1]), common_dtype(first, second)
-    axes, block = storage_order(name, 2), tuple[Expr, ...]()
-    if name == "bsr":  # whole blocks are multiplied, and none is dropped
+    if name == "bsr":
         block = first.block[0], second.block[1] if second.block else constant(1)
-        second = as_format(graph, second, "bsr", block=(first.block[1], block[1]))
-    left, right = first.now(graph), second.now(graph)
+        left, right = first.now(graph), as_format(graph, second, "bsr", block=(first.block[1], block[1])).now(graph)
+
+        def by_blocks(graph: Graph) -> Storage:
+            return block_product(graph, left.storage(graph), right.storage(graph), dtype)
+
+        return result(graph, first, name, shape, dtype, by_blocks, block)
+    axes, left, right = storage_order(name, 2), first.now(graph), second.now(graph)
     for axis, (diagonal, other) in enumerate([(left, right), (right, left)]):
-        if name != "bsr" and (factors := main_diagonal(graph, diagonal)) is not None:
+        if (factors := main_diagonal(graph, diagonal)) is not None:
             scale = functools.partial(_scaled_lines, matrix=other, axes=axes, axis=axis, factors=factors, dtype=dtype)
             return result(graph, first, name, shape, dtype, scale)
 
@@ -151,9 +156,9 @@ def between_matrices(graph: Graph, first: Matrix, second: Matrix) -> Matrix:
             as_node(graph, walked, axes, (outer, summed), merged_as=None),
             Access(in_format(graph, picked, working_format(axes)), (summed, inner)),
         ]
-        return Reduce(_product_node(operands, dtype), (summed,), add, constant(0, dtype), drops=name != "bsr")
+        return Reduce(_product_node(operands, dtype), (summed,), add, constant(0, dtype), drops=True)
 
-    product = from_formula(graph, first, name, shape, dtype, node, [left, right], block=block)
+    product = from_formula(graph, first, name, shape, dtype, node, [left, right])
     if product.formula is not None:
         product.formula.factors = left, right
     return product

@@ -99,7 +99,7 @@ class Pattern:
     means that nobody has looked. Pointers are always valid; coordinates are once it is `checked`.
     """
 
-    is_thin = False  # whether it is known to have one entry in each row
+    is_thin = False  # whether it is known to have at most one entry in a row
 
     def __init__(
         self,
