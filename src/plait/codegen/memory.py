@@ -141,8 +141,12 @@ class Memory:
                 on = lanes.extract(mask, "i1", lane)
                 lane = self.writer.pure(f"select i1 {on.text}, i64 {lane.text}, i64 {first.text}", on, first)
         if address.step is not None:
-            step = self.evaluate(address.step)
-            return self.moved(self._start(address), self.writer.pure(f"mul i64 {step.text}, {lane.text}", step, lane))
+            # Lanes go in fours, so that a few multiples of the step serve them all and stay in registers.
+            step, pointer = self.evaluate(address.step), self._start(address)
+            parts = [int(lane.text) & -4, int(lane.text) & 3] if lane.text.isdigit() else None
+            for part in [lane] if parts is None else [Operand(str(part)) for part in parts if part]:
+                pointer = self.moved(pointer, self.writer.pure(f"mul i64 {step.text}, {part.text}", step, part))
+            return pointer
         if mask is None:
             shared, own = self.split(address)
             return self.moved(self.moved(self._start(shared, 0), self.offset_in(own, lane)), address.shift)

@@ -17,6 +17,8 @@ from plait.ir.aliasing import Aliases
 from plait.ir.buffer import Buffer
 from plait.ir.expression import BOOL, INT32, INT64, Expr, apply, cast
 from plait.runtime import INTERRUPTED, Target
+from plait.schedule.loops import certain_parts
+from plait.schedule.steps import Steps
 
 _POLL_BUDGET = 1 << 14
 _SHORT_ROW = 48  # below this loaded length, leaving two loops costs more in wrong guesses than vectors save
@@ -29,21 +31,6 @@ class _Exit:
 
     label: str | None = None
     gone: str | None = None
-
-
-def _certain_loads(body: ir.Body) -> Iterator[Expr]:
-    """The loads that every lane makes, whatever it finds."""
-    for statement in body:
-        stack, seen = list(statement.expressions()), set()
-        while stack:
-            node = stack.pop()
-            if node.buffers and node not in seen:
-                seen.add(node)
-                stack += node.args[:1] if node.op == "branch" else node.args
-                if node.op == "load":
-                    yield node
-        if not isinstance(statement, _STRAIGHT):
-            return
 
 
 class Statements:
@@ -77,7 +64,7 @@ class Statements:
             self.stores.flush()
 
     def _expect_loads(self, body: ir.Body) -> None:
-        loads = _certain_loads(body) if self.lanes.mask is None else ()
+        loads = (part for part in certain_parts(body) if part.op == "load") if self.lanes.mask is None else ()
         self.memory.expect(load for load in loads if all(self._changing.isdisjoint(at.buffers) for at in load.args))
 
     def _may_jump(self, statement: ir.Statement) -> bool:
@@ -204,7 +191,7 @@ class Statements:
             self.stores.counting.add(loop.variable)
             running = expressions.evaluate(loop.variable < expressions.name(stop, INT64)) if stop.is_vector else None
             with self._until_no_lane(loop, done, running):
-                if not loop.generated and (has_inner or not in_user_loop):
+                if not loop.generated and (has_inner or not in_user_loop or isinstance(loop, Steps)):
                     self._poll(loop)
                 self.body(loop.body)
         writer.fall_into(done)

@@ -35,10 +35,12 @@ from plait.schedule.scalarize import scalarize
 from plait.schedule.shifted_rows import put_shifted_rows_in_lanes
 from plait.schedule.short_rows import put_short_products_in_lanes, put_short_rows_in_lanes
 from plait.schedule.staging import stage_scattered_values
+from plait.schedule.steps import put_steps_inside
 from plait.schedule.streams import prefetch_gathered_rows, prefetch_next_rows, sum_in_blocks
 from plait.schedule.threads import divide_among_threads
 from plait.schedule.usual_indices import assume_usual_indices
 from plait.schedule.vectors import choose_vectors
+from plait.schedule.windows import stage_windows
 
 
 def fuse(program: Program) -> Program:
@@ -60,12 +62,12 @@ def stages(program: Program, target: Target) -> Iterator[tuple[str, Program]]:
     yield "fused", program
 
     program = carry_in_registers(find_independent_loops(program))
-    program = tile_transposes(merge_contiguous_loops(build_loop_nests(split_axes(program))))
+    program = tile_transposes(merge_contiguous_loops(build_loop_nests(stage_windows(split_axes(program)))))
     yield "loops", program
 
     # Threads come after scalarization, so that small sums are registers, and before vectors, which go inside chunks.
     program = block_contractions(put_short_products_in_lanes(program, target.vector_bytes), target)
-    program = divide_among_threads(cut_into_strips(accumulate_in_registers(scalarize(program))))
+    program = divide_among_threads(cut_into_strips(accumulate_in_registers(put_steps_inside(scalarize(program)))))
     program = take_rows_in_fours(sum_columns_in_registers(put_short_rows_in_lanes(program, target.vector_bytes)))
     program = pad_rows(shrink_to_rows(put_shifted_rows_in_lanes(program)), target.vector_bytes)
     program = stage_scattered_values(skip_equal_values(split_off_row_endings(program)))

@@ -37,7 +37,7 @@ def fold(
             return following if start is not None else select(index.equal(i, 0), item, following)
 
         graph.write(state, state.shape, lambda *_: constant(0, dtype) if start is None else start)
-        with graph.loop(items.shape[depth]) as i:
+        with graph.loop(items.shape[depth], generated=running and not state.shape) as i:
             graph.write(state, state.shape, advance)
             if running:
                 keep(i)

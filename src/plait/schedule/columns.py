@@ -16,7 +16,7 @@ from plait.ir.buffer import Buffer
 from plait.ir.estimate import estimate
 from plait.ir.expression import INT64, ONE, ZERO, Expr, Variable, apply, cast, constant, node, product, select, walk
 from plait.ir.rewrite import Substitution, map_body
-from plait.schedule.loops import declared_in, map_loops, only_inner_loop
+from plait.schedule.loops import Nest, declared_in, is_straight, map_loops
 from plait.schedule.streams import narrow_term
 from plait.schedule.tiles import pieces_of
 
@@ -32,39 +32,8 @@ class Strips(ir.For):
     """A loop over strips. A tall array is one strip, and then the threads share the loops inside it."""
 
 
-@dataclass
-class _Nest:
-    """Independent loops, each all of the last one's body, around straight-line statements."""
-
-    loops: list[ir.For]
-
-    @classmethod
-    def of(cls, statement: ir.Statement) -> _Nest | None:
-        if not isinstance(statement, ir.For) or statement.work is not None or statement.start is not ZERO:
-            return None
-        loops = [statement]
-        while (inner := only_inner_loop(loops[-1])) is not None:
-            loops.append(inner)
-        is_free = all(each.generated and each.independent and not each.stop.buffers for each in loops)
-        return cls(loops) if is_free and _is_straight(loops[-1]) else None
-
-    @property
-    def columns(self) -> ir.For:
-        return self.loops[-1]
-
-    @property
-    def reduces(self) -> bool:
-        return any(_sums_down(self.columns, each.variable) for each in self.loops[:-1])
-
-    def within(self, start: Expr, stop: Expr) -> ir.For:
-        loop = replace(self.columns, start=start, stop=stop, whole=self.columns.stop)
-        for outer in reversed(self.loops[:-1]):
-            loop = replace(outer, body=[loop])
-        return loop
-
-
-def _is_straight(loop: ir.For) -> bool:
-    return loop.lanes == 1 and all(isinstance(each, ir.Store | ir.Declare) for each in loop.body)
+def _reduces(nest: Nest) -> bool:
+    return any(_sums_down(nest.innermost, each.variable) for each in nest.loops[:-1])
 
 
 def _sums_down(columns: ir.For, row: Variable) -> list[ir.Store]:
@@ -77,17 +46,17 @@ def _sums_down(columns: ir.For, row: Variable) -> list[ir.Store]:
     ]
 
 
-def _column_dimensions(nests: list[_Nest], aliases: Aliases) -> dict[Buffer, int] | None:
+def _column_dimensions(nests: list[Nest], aliases: Aliases) -> dict[Buffer, int] | None:
     """For each array that the nests write, the dimension that is the column wherever they touch it."""
-    if any(nest.columns.stop is not nests[0].columns.stop for nest in nests):
+    if any(nest.innermost.stop is not nests[0].innermost.stop for nest in nests):
         return None
     body: ir.Body = [nest.loops[0] for nest in nests]
     written = ir.buffers_written(body) - declared_in(body)
     others, found = aliases.of_all(written), dict[Buffer, set[int]]()
     for nest in nests:
-        for access in (each for each in ir.accesses(nest.columns.body) if each.value in others):
-            own = {k for k, at in enumerate(access.args) if at is nest.columns.variable}
-            is_inside = all(k in own and n is nest.columns.stop for k, n in enumerate(access.value.shape) if k in own)
+        for access in (each for each in ir.accesses(nest.innermost.body) if each.value in others):
+            own = {k for k, at in enumerate(access.args) if at is nest.innermost.variable}
+            is_inside = all(k in own and n is nest.innermost.stop for k, n in enumerate(access.value.shape) if k in own)
             found[access.value] = found.get(access.value, own) & own if is_inside else set()
     if not all(dimensions and aliases.of(buffer) & found.keys() == {buffer} for buffer, dimensions in found.items()):
         return None
@@ -104,8 +73,8 @@ def cut_into_strips(program: ir.Program) -> ir.Program:
             early, nests = _chain(body, aliases)
             deep = [nest for nest in nests if len(nest.loops) > 1]
             # Inside another loop, only a chain over whole images is likely to outgrow the cache.
-            pays = not is_inner or (len(deep) > 1 and deep[0].columns.stop.op == "product")
-            if pays and any(nest.reduces for nest in deep):
+            pays = not is_inner or (len(deep) > 1 and deep[0].innermost.stop.op == "product")
+            if pays and any(_reduces(nest) for nest in deep):
                 result += _in_strips(early, nests, _column_dimensions(nests, aliases) or {}, mentions)
                 body = body[len(early) + len(nests) :]
                 continue
@@ -114,27 +83,27 @@ def cut_into_strips(program: ir.Program) -> ir.Program:
             result.append(first.map_blocks(lambda block, inside=inside: visit(block, is_inner=inside)))  # type: ignore[misc]
         return result
 
-    loops = (each for each in ir.every_statement(program.body) if (nest := _Nest.of(each)) and nest.reduces)
+    loops = (each for each in ir.every_statement(program.body) if (nest := Nest.of(each)) and _reduces(nest))
     return replace(program, body=visit(program.body, is_inner=False)) if any(loops) else program
 
 
-def _chain(body: ir.Body, aliases: Aliases) -> tuple[ir.Body, list[_Nest]]:
+def _chain(body: ir.Body, aliases: Aliases) -> tuple[ir.Body, list[Nest]]:
     """The nests that the body starts with, and the statements among them, which may all come first."""
-    early, nests, waiting = ir.Body(), list[_Nest](), ir.Body()
+    early, nests, waiting = ir.Body(), list[Nest](), ir.Body()
     for statement in body:
         written = ir.buffers_written(nest.loops[0] for nest in nests)
         may_pass = isinstance(statement, ir.Declare) or not any(map(aliases.is_visible, written))
         if isinstance(statement, ir.Declare | ir.Let | ir.Check) and may_pass and not ir.buffers_read(statement):
             waiting.append(statement)
-        elif (nest := _Nest.of(statement)) and _column_dimensions([*nests, nest], aliases) is not None:
+        elif (nest := Nest.of(statement)) and _column_dimensions([*nests, nest], aliases) is not None:
             early, nests, waiting = early + waiting, [*nests, nest], []
         else:
             break
     return early, nests
 
 
-def _in_strips(early: ir.Body, nests: list[_Nest], dimensions: dict[Buffer, int], mentions: Counter[Buffer]) -> ir.Body:
-    extent, heights = nests[0].columns.stop, [product(each.stop for each in nest.loops[:-1]) for nest in nests]
+def _in_strips(early: ir.Body, nests: list[Nest], dimensions: dict[Buffer, int], mentions: Counter[Buffer]) -> ir.Body:
+    extent, heights = nests[0].innermost.stop, [product(each.stop for each in nest.loops[:-1]) for nest in nests]
     rows, wanted = max(heights, key=estimate), constant(_WIDE_STRIP)
     if sum(height is not ONE for height in heights) > 1:
         wanted = select((rows * _WIDE_STRIP > _CACHED) & (rows * _NARROW_STRIP <= _CACHED), _NARROW_STRIP, wanted)
@@ -142,7 +111,7 @@ def _in_strips(early: ir.Body, nests: list[_Nest], dimensions: dict[Buffer, int]
     size, count = Variable("strip_size", INT64, ONE), Variable("strips", INT64, ZERO)
     strip = Variable("strip", INT64, ZERO)
     start, stop = strip * size, apply("minimum", strip * size + size, extent)
-    body: ir.Body = [nest.within(start, stop) for nest in nests]
+    body: ir.Body = [nest.around(replace(nest.innermost, start=start, stop=stop, whole=extent)) for nest in nests]
 
     inside = Counter(buffer for each in ir.every_statement(body) for buffer in ir.buffers_touched(each))
     private = {each for each in declared_in(early) if each in dimensions and inside[each] == mentions[each]}
@@ -182,7 +151,7 @@ def sum_columns_in_registers(program: ir.Program) -> ir.Program:
 
 def _in_groups(rows: ir.For, aliases: Aliases) -> ir.Body | None:
     match rows.body:
-        case [ir.For(work=None, across=False) as columns] if _is_straight(columns) and rows.work is None:
+        case [ir.For(work=None, across=False) as columns] if is_straight(columns) and rows.work is None:
             sums = _sums_down(columns, rows.variable)
         case _:
             return None

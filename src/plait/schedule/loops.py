@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 from plait.fusion.costs import cost, is_small
 from plait.ir import index
@@ -38,6 +38,51 @@ def only_inner_loop(loop: ir.For) -> ir.For | None:
         ):
             return inner
     return None
+
+
+def is_straight(loop: ir.For) -> bool:
+    return all(isinstance(each, ir.Store | ir.Declare) for each in loop.body)
+
+
+def certain_parts(body: ir.Body) -> Iterator[Expr]:
+    """What reads memory and is sure to be evaluated, up to the first statement that is not straight-line."""
+    seen: set[Expr] = set()
+    for statement in body:
+        stack = list(statement.expressions())
+        while stack:
+            part = stack.pop()
+            if part.buffers and part not in seen:
+                seen.add(part)
+                stack += part.args[:1] if part.op == "branch" else part.args
+                yield part
+        if not isinstance(statement, ir.Store | ir.Let | ir.Declare | ir.Prefetch):
+            return
+
+
+@dataclass
+class Nest:
+    """Independent loops, each all of the last one's body, around straight-line statements."""
+
+    loops: list[ir.For]
+
+    @classmethod
+    def of(cls, statement: ir.Statement) -> Nest | None:
+        if not isinstance(statement, ir.For) or statement.work is not None or statement.start is not ZERO:
+            return None
+        loops = [statement]
+        while (inner := only_inner_loop(loops[-1])) is not None:
+            loops.append(inner)
+        is_free = all(each.generated and each.independent and each.lanes == 1 for each in loops)
+        return cls(loops) if is_free and not statement.stop.buffers and is_straight(loops[-1]) else None
+
+    @property
+    def innermost(self) -> ir.For:
+        return self.loops[-1]
+
+    def around(self, innermost: ir.For) -> ir.For:
+        for outer in reversed(self.loops[:-1]):
+            innermost = replace(outer, body=[innermost])
+        return innermost
 
 
 def declared_in(body: ir.Body) -> set[object]:

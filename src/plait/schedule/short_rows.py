@@ -63,8 +63,20 @@ def put_short_rows_in_lanes(program: ir.Program, vector_bytes: int) -> ir.Progra
             return None
         middle = Variable("short_rows", INT64, ZERO)
         whole_vectors = apply("bitwise_and", apply("maximum", loop.stop - loop.start, 0), -rows.lanes)
-        naming = ir.Let(middle, loop.start + select(rows.wins(), whole_vectors, 0))
-        return [naming, replace(rows.twin(), stop=middle), replace(loop, start=middle)]
+        if not rows.may_repeat():
+            naming = ir.Let(middle, loop.start + select(rows.wins(), whole_vectors, 0))
+            return [naming, replace(rows.twin(), stop=middle), replace(loop, start=middle)]
+        # The last vector steps back, and does some rows again.
+        vector, first = Variable("vector", INT64, ZERO), Variable("first_row", INT64, ZERO)
+        body = [
+            ir.Let(first, apply("minimum", loop.start + vector * rows.lanes, middle - rows.lanes)),
+            replace(rows.twin(), start=first, stop=first + rows.lanes),
+        ]
+        return [
+            ir.Let(middle, select(rows.wins() & (whole_vectors > 0), loop.stop, loop.start)),
+            ir.For(body, vector, ZERO, pieces_of(middle - loop.start, rows.lanes), generated=True),
+            replace(loop, start=middle),
+        ]
 
     return replace(program, body=_outermost(program.body, split))
 
@@ -180,6 +192,12 @@ class _ShortRows:
         if store.indices and place.value not in self.own and self.loop.variable not in place.variables:
             return total + _UPDATE
         return total + _STORE * self._is_strided(place)
+
+    def may_repeat(self) -> bool:
+        """Whether a row that is done twice gives the same result."""
+        stores = (each for each, _ in self.placed if isinstance(each, ir.Store) and each.buffers[0] not in self.own)
+        read = {buffer for each, _ in self.placed for buffer in ir.buffers_read(each)} - self.own
+        return self.changing.isdisjoint(read) and not any(each.combiner for each in stores)
 
     def wins(self) -> Expr:
         along, across = self.costs()

@@ -8,7 +8,6 @@ block is left to the scalar loop, which the tail needs anyway.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -35,7 +34,7 @@ from plait.ir.expression import (
     walk,
 )
 from plait.ir.rewrite import Copier, Substitution, rebuild
-from plait.schedule.loops import declared_in, map_loops, variables_in
+from plait.schedule.loops import certain_parts, declared_in, is_straight, map_loops, variables_in
 
 _BLOCK = 256  # trips; one negative index sends them all to the scalar loop
 _DEAREST_INDEX = 32  # instructions, which the first pass may repeat
@@ -46,8 +45,7 @@ def assume_usual_indices(program: ir.Program) -> ir.Program:
     aliases = Aliases(program)
 
     def split(loop: ir.For) -> ir.Body:
-        is_straight = all(isinstance(each, ir.Store | ir.Declare) for each in loop.body)
-        if loop.lanes == 1 or loop.tail > 1 or not (loop.generated and is_straight) or loop.stop.buffers:
+        if loop.lanes == 1 or loop.tail > 1 or not (loop.generated and is_straight(loop)) or loop.stop.buffers:
             return [loop]
         indices = _Indices(loop, aliases)
         return [indices.in_blocks() if indices.shifts else loop]
@@ -55,16 +53,9 @@ def assume_usual_indices(program: ir.Program) -> ir.Program:
     return map_loops(program, split)
 
 
-def _clamps(body: ir.Body) -> Iterator[Expr]:
-    """What `library.indexing` makes of an index to keep it inside its array, wherever that is sure to be evaluated."""
-    stack, seen = [part for each in body for part in each.expressions()], set()
-    while stack:
-        part = stack.pop()
-        if part.buffers and part not in seen:
-            seen.add(part)
-            stack += part.args[:1] if part.op == "branch" else part.args
-            if part.op == "cast" and (part.dtype, part.args[0].op, part.args[0].dtype) == (INT64, "minimum", UINT64):
-                yield part
+def _is_clamp(part: Expr) -> bool:
+    """Whether this is what `library.indexing` makes of an index, to keep it inside its array."""
+    return part.op == "cast" and (part.dtype, part.args[0].op, part.args[0].dtype) == (INT64, "minimum", UINT64)
 
 
 def _signed(value: Expr) -> Expr:
@@ -91,7 +82,7 @@ class _Indices:
         self.shifts: defaultdict[tuple[Expr, Expr], list[int]] = defaultdict(list)  # by base and extent
         self.kept: dict[Expr, Expr] = {}  # for a base that is computed, its place in a buffer
         self.usual: dict[Expr, Expr] = {}
-        if not (clamps := list(_clamps(loop.body))):
+        if not (clamps := list(filter(_is_clamp, certain_parts(loop.body)))):
             return
         self.changing = aliases.of_all(ir.buffers_written(loop.body))
         own, writes = declared_in(loop.body), Counter(buffer for each in loop.body for buffer in each.written())

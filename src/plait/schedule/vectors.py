@@ -12,6 +12,7 @@ from plait.ir.bounds import slope
 from plait.ir.expression import ZERO, Expr, apply, constant, terms, walk
 from plait.ir.rewrite import Copier
 from plait.schedule.loops import declared_in, has_loop
+from plait.schedule.steps import Steps
 
 WIDEST_INTERLEAVING = 16  # elements between lanes, up to which whole vectors are loaded and shuffled
 _LARGEST_LANE_BUFFER = 256
@@ -79,10 +80,13 @@ def _suits_vectors(loop: ir.For) -> bool:
             together += step is not ZERO
         else:
             runs.add((access.value, offset - terms(offset).get((), 0)))
-    apart += len(runs)
+    written = ir.buffers_written(loop.body)
+    strided = sum(buffer not in written for buffer, _ in runs)  # such a load is about as dear as one of a scalar loop
+    apart += len(runs) - strided
     if loop.across and has_loop(loop.body):
         return True  # even lanes that are loaded one by one break the chain of a sum
-    return not apart or cost(_expressions(loop)) + together >= 3 * apart
+    sums = sum(isinstance(each, ir.Store) and bool(each.combiner) and not each.indices for each in loop.body)
+    return cost(_expressions(loop)) + together + sums * bool(strided) >= 3 * apart + strided
 
 
 def native_lanes(loop: ir.For, vector_bytes: int) -> int:
@@ -103,9 +107,14 @@ def _widened(loop: ir.For, vector_bytes: int, aliases: Aliases, most: int) -> ir
         for access in accesses
     )
     vectors = 2
-    if interleaved or work > _LONG_BODY or (sums > 2 and not loop.across):
+    takes_steps = any(isinstance(each, Steps) for each in loop.body)
+    if (interleaved and not takes_steps) or work > _LONG_BODY or (sums > 2 and not loop.across):
         vectors = 1
-    elif work <= _SHORT_BODY and (chains == 1 or work > _TRIVIAL_BODY) and not (loop.across and _walks_lists(loop)):
+    elif (
+        work <= _SHORT_BODY
+        and (chains == 1 or takes_steps or work > _TRIVIAL_BODY)
+        and not (loop.across and _walks_lists(loop))
+    ):
         vectors = 4
     if not loop.across and any(isinstance(each, ir.Store) and each.combiner and each.indices for each in loop.body):
         most = min(most, 2)  # sums in memory form no chain
