@@ -32,6 +32,7 @@ from plait.schedule.recurrences import carry_in_registers
 from plait.schedule.row_buffers import shrink_to_rows
 from plait.schedule.row_endings import split_off_row_endings
 from plait.schedule.scalarize import scalarize
+from plait.schedule.searches import search_in_blocks
 from plait.schedule.shifted_rows import put_shifted_rows_in_lanes
 from plait.schedule.short_rows import put_short_products_in_lanes, put_short_rows_in_lanes
 from plait.schedule.staging import stage_scattered_values
@@ -71,6 +72,6 @@ def stages(program: Program, target: Target) -> Iterator[tuple[str, Program]]:
     program = take_rows_in_fours(sum_columns_in_registers(put_short_rows_in_lanes(program, target.vector_bytes)))
     program = pad_rows(shrink_to_rows(put_shifted_rows_in_lanes(program)), target.vector_bytes)
     program = stage_scattered_values(skip_equal_values(split_off_row_endings(program)))
-    program = assume_usual_indices(choose_vectors(program, target.vector_bytes))
+    program = assume_usual_indices(choose_vectors(search_in_blocks(program), target.vector_bytes))
     program = sum_in_blocks(prefetch_gathered_rows(prefetch_next_rows(program)))
     yield "scheduled", free_after_last_use(program)

@@ -24,9 +24,12 @@ from plait.ir.expression import (
     ZERO,
     DType,
     Expr,
+    apply,
     cast,
+    imag,
     part_dtype,
     product,
+    real,
     select,
 )
 from plait.library.arguments import as_array, as_axes, as_axis, as_dtype, as_flag, convert
@@ -104,6 +107,45 @@ def _reduce_axes(
     return graph.reduce_tuple(shape, over, at_point, combiner, order)
 
 
+def _complex_position(graph: Graph, array: Array, axes: Sequence[int], name: str, keepdims: Value) -> Array:
+    """Of the first NaN, or else the first extreme, with real parts compared before imaginary ones."""
+    combiner = Combiner(name)
+    [worst] = combiner.identity([part_dtype(array.dtype)])
+
+    def key(at: Sequence[Expr]) -> Expr:
+        item = array.at(*at)
+        return select(apply("isnan", imag(item)), imag(item), real(item))
+
+    def reaches(part: Expr, best: Array, at: Sequence[Expr]) -> Expr:
+        return apply("equal", part, best.at(*(ZERO if axis in axes else k for axis, k in enumerate(at))))
+
+    def runner_up(at: Sequence[Expr], _: Expr) -> tuple[Expr]:
+        return (select(reaches(key(at), first, at), imag(array.at(*at)), worst),)
+
+    def position(at: Sequence[Expr], number: Expr) -> tuple[Expr]:
+        wins = reaches(key(at), first, at) & reaches(imag(array.at(*at)), second, at)
+        return (select(wins | apply("isnan", key(at)), number, element_count(array, axes) - 1),)
+
+    [first] = _reduce_axes(graph, array, axes, lambda at, _: (key(at),), combiner, True)
+    [second] = _reduce_axes(graph, array, axes, runner_up, combiner, True)
+    return _reduce_axes(graph, array, axes, position, Combiner("minimum"), keepdims)[0]
+
+
+def _complex_extreme(graph: Graph, array: Array, axes: Sequence[int], name: str, keepdims: Value) -> Value:
+    found = _complex_position(graph, array, axes, name, True)
+
+    def element(*at: Expr) -> Expr:
+        place = dict(zip(sorted(axes), index.delinearize(found.at(*at), [array.shape[k] for k in sorted(axes)])))
+        return array.at(*(place.get(axis, k) for axis, k in enumerate(at)))
+
+    result = graph.define(found.shape, element, found.order())
+    return (
+        graph.result(result)
+        if as_flag(graph, keepdims)
+        else elementwise(graph, lambda item: item, drop_axes(result, axes))
+    )
+
+
 def element_count(array: Array, axes: Sequence[int]) -> Expr:
     return product(array.shape[axis] for axis in axes)
 
@@ -142,6 +184,8 @@ def reduce_ufunc(
         if where is not True:
             raise Invalid(ValueError(f"{name} has no identity, so a `where` mask needs `initial`"))
         _require_elements(graph, source, axes, name)
+    if name in ("maximum", "minimum") and source.dtype == result and result.kind == "c" and start is None:
+        return into(graph, _complex_extreme(graph, source, axes, name, keepdims), out)
     if name not in COMBINERS or (result.kind == "c" and name != "add"):
         if where is not True:
             raise Refusal(f"{name}.reduce is not supported with `where`")
@@ -191,10 +235,10 @@ def _position(
 ) -> Value:
     array = as_array(graph, a)
     axis = _none_for_scalars(graph, array, axis)
-    if array.dtype.kind == "c":
-        raise Refusal(f"{name} is supported on real numbers")
     axes = range(array.rank) if axis is None else [as_axis(graph, axis, array.rank)]
     _require_elements(graph, array, axes, name)
+    if array.dtype.kind == "c":
+        return into(graph, graph.result(_complex_position(graph, array, axes, f"{name[3:]}imum", keepdims)), out)
     count = product(array.shape[number] for number in axes)
     graph.facts.adopt(index.less(count, 2**31))
     # Positions as narrow as the values need no shuffles between the two.

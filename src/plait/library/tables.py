@@ -13,7 +13,8 @@ _Definition = TypeVar("_Definition", bound=Definition)
 FUNCTIONS: dict[Any, Definition] = {}
 FUNCTIONS_BY_NAME: dict[str, Definition] = {}  # for modules that are too slow to import just to look at them
 METHODS: dict[tuple[type, str], Definition] = {}
-LIFTERS: dict[tuple[str, str], Definition] = {}  # by package and class: (facts, class, attribute reader) -> composite
+# By package and class: (facts, class, attribute reader, flag reader) -> composite.
+LIFTERS: dict[tuple[str, str], Definition] = {}
 OVERRIDES: dict[tuple[type, Any], Definition] = {}  # by the type of the first argument, and the function
 ATTRIBUTES: dict[tuple[type, str], Definition] = {}
 

@@ -17,7 +17,6 @@ from plait.ir import index
 from plait.ir.buffer import Shape
 from plait.ir.combiner import ADD, ANY
 from plait.ir.expression import (
-    FALSE,
     INT32,
     INT64,
     ONE,
