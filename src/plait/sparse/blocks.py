@@ -82,8 +82,8 @@ class _BlockRow:
 
     def __init__(self, chunks: Chunks, columns: Expr, block: Shape, dtype: DType, width: DType, layers: int) -> None:
         self.graph, self.block, self.size, self.layers = chunks.graph, block, product(block), layers
-        wanted = [(columns, constant(-1, width)), (columns, width), (columns * self.size * layers, dtype)]
-        self._arrays = [chunks.own_arrays(size, fill) for size, fill in wanted]
+        own, room = chunks.own_arrays, columns * self.size * layers
+        self._arrays = own(columns, constant(-1, width)), own(columns, width), own(room, dtype)
 
     def enter(self, task: Expr) -> None:
         self.slots, self.keys, self.values = (of_task(task) for of_task in self._arrays)

@@ -62,11 +62,11 @@ def _along(graph: Graph, matrix: Matrix, axis: int, dense: Array) -> Array:
     if matrix.format == "dia" and not axis:
         matrix, axis = transposed(graph, matrix, (1, 0)), 1
     entries = entries_of(graph, matrix)
-    if matrix.format == "coo" and dense.rank == 2 and dense.shape[1] is not ONE:
-        entries = entries.where(cast(entries.value, BOOL))  # only here does SciPy pass over stored zeros
     entries, *columns = entries.spread(graph, dense.shape[1]) if dense.rank == 2 else (entries,)
     kept = [k for k in range(matrix.rank) if k != axis]
     value = _multiply(dtype, entries.value, dense.at(entries.indices[axis], *columns))
+    if matrix.format == "coo" and dense.rank == 2 and dense.shape[1] is not ONE:
+        value = select(cast(entries.value, BOOL), value, 0)  # only here does SciPy pass over stored zeros
     shape, place = [*(matrix.shape[k] for k in kept), *dense.shape[1:]], [*(entries.indices[k] for k in kept), *columns]
     entries = entries.with_value(value).placed(shape, place)
     if (
