@@ -39,3 +39,9 @@ def test_gathered_rows_are_prefetched_within_the_index_array(count):
     args = grid(9000, 19), np.arange(count) * 7, np.arange(count) * -3
     check(pair_products, *args, exact=True)
     assert "prefetch table" in plait.explain(pair_products, *args).ir("scheduled")
+
+
+def test_products_sampled_by_rows_of_every_length():
+    compiled = plait.jit(lambda a, left, right: a.multiply(left @ right.T), strict=True)
+    for width in (5, 16, 600):
+        check(compiled, ragged(503, "f8"), grid(71, width), grid(503, width), exact=True)

@@ -123,11 +123,31 @@ def test_coordinates_may_leave_their_range(index):
 
 @pytest.mark.parametrize("count", [0, 5, 512, 513, 70_001])
 def test_costly_values_are_staged_before_their_scatter(count):
-    def spread(bins, x):
+    def tally(bins, x):
         totals, logs = np.zeros(102), np.log(x)
         np.add.at(totals, bins, logs)
         return totals, logs.sum()
 
     args = grid(count, dtype=int), grid(count) + 0.5
-    check(spread, *args)
-    assert "staged" in plait.explain(spread, *args).ir("scheduled")
+    check(tally, *args)
+    assert "staged" in plait.explain(tally, *args).ir("scheduled")
+
+
+@plait.jit(strict=True)
+def spread(matrix, lit, rounds):
+    counts = matrix @ lit
+    for _ in range(rounds):
+        counts = matrix @ lit
+        lit = lit | ((matrix @ lit > 0) & ~lit)
+    return counts, lit
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value"), [("f4", 0.5), ("f8", -3), ("f8", np.inf), ("f8", np.nan), ("i1", 100), ("?", 1), ("f8", None)]
+)
+def test_entries_under_a_mask_are_counted(dtype, value):
+    for rows in (900, 20_000):
+        matrix = scattered(np.random.default_rng(0), rows, 6, dtype)
+        matrix.data[:] = matrix.data if value is None else value
+        check(spread, matrix, np.arange(rows) % 401 == 0, 6, exact=True)
+    assert "int32[entries + 1]" in plait.explain(spread, matrix, np.ones(rows, bool), 1).ir("scheduled")

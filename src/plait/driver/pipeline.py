@@ -22,6 +22,7 @@ from plait.schedule.accumulators import accumulate_in_registers, take_rows_in_fo
 from plait.schedule.blas import offer_to_blas
 from plait.schedule.blocks import block_contractions
 from plait.schedule.columns import cut_into_strips, sum_columns_in_registers
+from plait.schedule.counted_rows import count_masked_entries
 from plait.schedule.dependence import find_independent_loops
 from plait.schedule.domains import split_axes
 from plait.schedule.equal_values import skip_equal_values
@@ -70,7 +71,7 @@ def stages(program: Program, target: Target) -> Iterator[tuple[str, Program]]:
     program = block_contractions(put_short_products_in_lanes(program, target.vector_bytes), target)
     program = divide_among_threads(cut_into_strips(accumulate_in_registers(put_steps_inside(scalarize(program)))))
     program = take_rows_in_fours(sum_columns_in_registers(put_short_rows_in_lanes(program, target.vector_bytes)))
-    program = pad_rows(shrink_to_rows(put_shifted_rows_in_lanes(program)), target.vector_bytes)
+    program = pad_rows(shrink_to_rows(put_shifted_rows_in_lanes(count_masked_entries(program))), target.vector_bytes)
     program = stage_scattered_values(skip_equal_values(split_off_row_endings(program)))
     program = assume_usual_indices(choose_vectors(search_in_blocks(program), target.vector_bytes))
     program = sum_in_blocks(prefetch_gathered_rows(prefetch_next_rows(program)))

@@ -49,19 +49,25 @@ def _promoted(loop: ir.For, aliases: Aliases) -> ir.Body:
 
 
 class _FourRows:
-    """Trips in groups of four. Rows past the end repeat the last one, so there is no second loop to compile."""
+    """Trips in groups of four. Rows past the end repeat the last one, so there is no second loop to compile. Only the
+    entries of a sparse row get one, as each has too little work to pay for those tests.
+    """
 
     def __init__(self, loop: ir.For) -> None:
         self.loop, self.group = loop, Variable(loop.variable.name, INT64, ZERO)
+        self.has_rest = bool(loop.stop.buffers)
         self.wanted = [loop.start + self.group * _ROWS_AT_ONCE + number for number in range(_ROWS_AT_ONCE)]
         self.rows = [Variable(loop.variable.name, INT64, ZERO) for _ in self.wanted]
-        self.exist = [TRUE, *(row < loop.stop for row in self.wanted[1:])]
+        self.exist = [TRUE, *(TRUE if self.has_rest else row < loop.stop for row in self.wanted[1:])]
 
-    def around(self, body: ir.Body) -> ir.For:
-        loop = self.loop
-        names = [ir.Let(row, apply("minimum", at, loop.stop - 1)) for row, at in zip(self.rows, self.wanted)]
-        count = apply("right_shift", loop.stop - loop.start + _ROWS_AT_ONCE - 1, _ROWS_AT_ONCE.bit_length() - 1)
-        return replace(loop, body=[*names, *body], variable=self.group, start=ZERO, stop=count)
+    def around(self, body: ir.Body) -> ir.Body:
+        loop, spare = self.loop, 0 if self.has_rest else _ROWS_AT_ONCE - 1
+        places = [at if self.has_rest else apply("minimum", at, loop.stop - 1) for at in self.wanted]
+        count = apply("right_shift", loop.stop - loop.start + spare, _ROWS_AT_ONCE.bit_length() - 1)
+        names = map(ir.Let, self.rows, places)
+        groups = replace(loop, body=[*names, *body], variable=self.group, start=ZERO, stop=count)
+        rest = replace(loop, start=loop.start + apply("maximum", count, 0) * _ROWS_AT_ONCE)
+        return [groups, Copier({}).statement(rest)] if self.has_rest else [groups]
 
 
 def take_rows_in_fours(program: ir.Program) -> ir.Program:
@@ -69,10 +75,10 @@ def take_rows_in_fours(program: ir.Program) -> ir.Program:
     of a sparse row.
     """
     aliases = Aliases(program)
-    return map_loops(program, lambda loop: [_along_rows(loop, aliases) or loop])
+    return map_loops(program, lambda loop: _along_rows(loop, aliases) or [loop])
 
 
-def _along_rows(loop: ir.For, aliases: Aliases) -> ir.For | None:
+def _along_rows(loop: ir.For, aliases: Aliases) -> ir.Body | None:
     loops = [each for each in loop.body if not isinstance(each, ir.Declare | ir.Store)]
     if not (loop.generated and loop.independent and loop.lanes == 1 and loop.work is None) or loop.across:
         return None

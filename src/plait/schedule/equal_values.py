@@ -20,7 +20,6 @@ from plait.ir.expression import BOOL, FALSE, INT64, ONE, TRUE, ZERO, Expr, Varia
 from plait.ir.rewrite import Substitution
 from plait.schedule.inspections import Inspector, starting_at, with_inspections
 
-_CACHED_BYTES = 1 << 18
 _SAMPLES = 64
 
 
@@ -29,12 +28,27 @@ def skip_equal_values(program: ir.Program) -> ir.Program:
     return with_inspections(program, lambda kernel, inspector: _improved(kernel, inspector, indexing()))
 
 
+def may_vary(values: Buffer, inspector: Inspector) -> Expr:
+    """False only for an array that has elements, all with the same bits."""
+    return inspector.once(values, partial(_inspection, values)).load()
+
+
+def mask_and_values(term: Expr) -> tuple[Expr, Expr] | None:
+    """The condition and the load, if the term is their product."""
+    for one, other in (term.args, term.args[::-1]) if term.op == "multiply" else ():
+        condition = one.args[0] if one.op == "cast" else one
+        if condition.dtype == BOOL and other.op == "load" and len(other.args) == 1 and len(other.buffers) == 2:
+            return condition, other
+    return None
+
+
 def _improved(kernel: ir.For, inspector: Inspector, indexing: set[Buffer]) -> ir.Body | None:
     streamed = [
         load.value
         for loop in ir.every_statement([kernel])
         if isinstance(loop, ir.For) and loop.stop.buffers
         for store in _plain_stores(loop)
+        if mask_and_values(store.values[0]) is None  # these are counted instead
         for load in ir.loads(store)
         if len(load.args) == 1 and load.args[0].buffers and slope(load.args[0], loop.variable) is ONE
     ]
@@ -42,9 +56,8 @@ def _improved(kernel: ir.For, inspector: Inspector, indexing: set[Buffer]) -> ir
     factors: dict[Buffer, Variable] = {}
     for buffer in dict.fromkeys(streamed):
         if buffer not in indexing and inspector.is_steady([buffer]):
-            varies = inspector.once(buffer, partial(_inspection, buffer))
             factors[buffer] = Variable("varies", INT64, ZERO, ONE)
-            opening.append(ir.Let(factors[buffer], cast(varies.load(), INT64)))
+            opening.append(ir.Let(factors[buffer], cast(may_vary(buffer, inspector), INT64)))
     return [*opening, _rewritten(kernel, factors)] if factors else None
 
 
@@ -80,4 +93,4 @@ def _inspection(buffer: Buffer) -> tuple[ir.Body, ir.Body, Buffer]:
 
     samples = compare(ZERO + _SAMPLES, index.divide(buffer.size, _SAMPLES)[0])
     body = [ir.Store((varies,), (), (FALSE,)), samples, ir.If(~varies.load(), [compare(buffer.size, ONE)])]
-    return starting_at(varies, TRUE), [ir.If(buffer.size * buffer.dtype.itemsize > _CACHED_BYTES, body)], varies
+    return starting_at(varies, TRUE), [ir.If(buffer.size > _SAMPLES * _SAMPLES, body)], varies

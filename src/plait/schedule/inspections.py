@@ -26,6 +26,7 @@ class Inspector:
     def __init__(self, loop: ir.Statement, aliases: Aliases) -> None:
         inside = list(ir.every_statement([loop]))
         changed = ir.buffers_written([loop]).union(*(each.references for each in inside if isinstance(each, ir.Bind)))
+        self.aliases = aliases
         self._changing = aliases.of_all(changed | {each.buffer for each in inside if isinstance(each, ir.Declare)})
         self._varying = {each.variable for each in inside if isinstance(each, ir.Let | ir.For)}
         self._findings: dict[Hashable, object] = {}
@@ -52,11 +53,14 @@ class Inspector:
         return cast(Finding, self._findings[key])
 
 
+Improvement = Callable[[ir.For, Inspector], ir.Body | None]
+
+
 def starting_at(cell: Buffer, value: Expr) -> ir.Body:
     return [ir.Declare(cell), ir.Store((cell,), (), (value,))]
 
 
-def with_inspections(program: ir.Program, improve: Callable[[ir.For, Inspector], ir.Body | None]) -> ir.Program:
+def with_inspections(program: ir.Program, improve: Improvement) -> ir.Program:
     """Offers each repeated kernel to `improve` for each loop around it, outermost first, until it gives a body."""
     aliases, improved = Aliases(program), set[ir.Statement]()
 
@@ -92,6 +96,21 @@ def with_inspections(program: ir.Program, improve: Callable[[ir.For, Inspector],
         return result
 
     return replace(program, body=visit(program.body))
+
+
+def improving_rows(improve: Improvement) -> Improvement:
+    """Applies an improvement to a kernel's own loop over rows, which may be that of a thread's chunk."""
+
+    def in_kernel(kernel: ir.For, inspector: Inspector) -> ir.Body | None:
+        for loop in [kernel] if kernel.work is None else kernel.body:
+            if not (isinstance(loop, ir.For) and loop.generated and loop.independent) or loop.across or loop.lanes > 1:
+                continue
+            if (better := improve(loop, inspector)) is not None:
+                body = [new for old in kernel.body for new in (better if old is loop else [old])]
+                return better if loop is kernel else [replace(kernel, body=body)]
+        return None
+
+    return in_kernel
 
 
 def _walks_rows(statement: ir.Statement) -> bool:

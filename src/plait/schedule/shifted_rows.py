@@ -18,7 +18,7 @@ from plait.ir.chunks import segment_start
 from plait.ir.combiner import ADD, ANY
 from plait.ir.expression import BOOL, FALSE, INT64, ZERO, Expr, Variable, apply, cast, select, serials, walk
 from plait.ir.rewrite import Copier, map_body, replacing, substitute
-from plait.schedule.inspections import Inspector, starting_at, with_inspections
+from plait.schedule.inspections import Inspector, improving_rows, starting_at, with_inspections
 from plait.schedule.vectors import native_lanes
 
 _VECTOR_BYTES = 32  # values are loaded one by one, so wider vectors only leave more of each run over
@@ -27,20 +27,16 @@ _LARGEST_BODY = 100  # instructions
 
 
 def put_shifted_rows_in_lanes(program: ir.Program) -> ir.Program:
-    return with_inspections(program, _improved)
+    return with_inspections(program, improving_rows(_by_runs))
 
 
-def _improved(kernel: ir.For, inspector: Inspector) -> ir.Body | None:
-    candidates = [kernel] if kernel.work is None else [each for each in kernel.body if isinstance(each, ir.For)]
-    for loop in candidates:
-        rows = _Rows.of(loop)
-        if rows and inspector.is_steady(rows.column.buffers, [rows.count]):
-            key = substitute(rows.column, {loop.variable: ZERO, rows.entry: ZERO}), rows.count
-            following, has_runs = inspector.once(key, rows.inspection)
-            choice = ir.If(has_runs.load(), rows.by_runs(following), [loop], lines=loop.lines)
-            body = [choice if each is loop else each for each in kernel.body]
-            return [choice if loop is kernel else replace(kernel, body=body)]
-    return None
+def _by_runs(loop: ir.For, inspector: Inspector) -> ir.Body | None:
+    rows = _Rows.of(loop)
+    if rows is None or not inspector.is_steady(rows.column.buffers, [rows.count]):
+        return None
+    key = substitute(rows.column, {loop.variable: ZERO, rows.entry: ZERO}), rows.count
+    following, has_runs = inspector.once(key, rows.inspection)
+    return [ir.If(has_runs.load(), rows.by_runs(following), [loop], lines=loop.lines)]
 
 
 @dataclass(frozen=True)
@@ -56,9 +52,7 @@ class _Rows:
     def of(cls, loop: ir.For) -> _Rows | None:
         statements = list(ir.every_statement(loop.body))
         inner = [each for each in statements if isinstance(each, ir.For)]
-        if not (inner and loop.generated and loop.independent) or loop.across or loop.lanes > 1:
-            return None
-        start = segment_start(inner[0].stop, loop.variable)
+        start = segment_start(inner[0].stop, loop.variable) if inner else None
         if start is None or start.op not in ("cast", "load") or start.variables != {loop.variable}:
             return None
         if loop.whole is None and loop.start is not ZERO:

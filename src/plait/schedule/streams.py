@@ -27,7 +27,7 @@ from plait.ir.expression import (
     node,
     walk,
 )
-from plait.ir.rewrite import rebuild, substitute
+from plait.ir.rewrite import Copier, rebuild, substitute
 from plait.schedule.blocking import Blocks
 from plait.schedule.loops import declared_in, map_loops
 
@@ -125,15 +125,36 @@ def prefetch_gathered_rows(program: ir.Program) -> ir.Program:
         named = dict(outer)  # the indices that registers and variables hold
         for statement in body:
             inner = (*loops, statement) if isinstance(statement, ir.For) else loops
+            if isinstance(statement, ir.For) and statement.lanes > 1 and _only_sums(statement):
+                # In a loop of their own, the hints cost a small array one test and no registers.
+                for needed, hints in _hints(statement.body, inner, named).items():
+                    stop = statement.stop + statement.lanes - 1
+                    hinting = replace(statement, body=hints, stop=stop, tail=0, repeats=False)
+                    result.append(ir.If(needed, [Copier({}).statement(hinting)]))
+                result.append(statement)
+                continue
             if isinstance(statement, ir.Store) and any(each.lanes > 1 for each in loops):
-                guarded = any(each.op == "branch" for each in walk(statement.values))
-                result += filter(None, (_row_ahead(load, loops, named) for load in ir.loads(statement) if not guarded))
+                result += [ir.If(needed, hints) for needed, hints in _hints([statement], loops, named).items()]
             elif loops and (pair := _named_index(statement)):
                 named[pair[0]] = pair[1]
             result.append(statement.map_blocks(partial(visit, loops=inner, outer=named)))
         return result
 
     return replace(program, body=visit(program.body, (), {}))
+
+
+def _only_sums(loop: ir.For) -> bool:
+    return all(isinstance(each, ir.Store) and each.combiner and not each.indices for each in loop.body)
+
+
+def _hints(stores: ir.Body, loops: tuple[ir.For, ...], named: dict[Expr, Expr]) -> dict[Expr, ir.Body]:
+    """By the condition under which they are worth giving."""
+    result: dict[Expr, ir.Body] = {}
+    plain = (each for each in stores if not any(part.op == "branch" for part in walk(each.expressions())))
+    for load in dict.fromkeys(load for each in plain for load in ir.loads(each)):
+        if hint := _row_ahead(load, loops, named):
+            result.setdefault(hint[0], []).append(hint[1])
+    return result
 
 
 def _named_index(statement: ir.Statement) -> tuple[Expr, Expr] | None:
@@ -148,7 +169,7 @@ def _named_index(statement: ir.Statement) -> tuple[Expr, Expr] | None:
     return (name, value) if value.dtype == INT64 and value.buffers and is_direct else None
 
 
-def _row_ahead(load: Expr, loops: tuple[ir.For, ...], named: dict[Expr, Expr]) -> ir.If | None:
+def _row_ahead(load: Expr, loops: tuple[ir.For, ...], named: dict[Expr, Expr]) -> tuple[Expr, ir.Prefetch] | None:
     indices = [named.get(at, at) for at in load.args]
     across = next(each for each in loops if each.lanes > 1).variable
     gathered = {name for at in indices if at.buffers and across not in at.variables for name in at.variables}
@@ -161,7 +182,7 @@ def _row_ahead(load: Expr, loops: tuple[ir.For, ...], named: dict[Expr, Expr]) -
     needed = load.value.size * load.dtype.itemsize > _CACHED_BYTES
     for buffer in sorted(offset.buffers, key=lambda buffer: buffer.serial):
         needed &= buffer.size > 0
-    return ir.If(needed, [ir.Prefetch(load.value, _safely(offset, walking))])
+    return needed, ir.Prefetch(load.value, _safely(offset, walking))
 
 
 def _safely(expression: Expr, walking: Variable) -> Expr:
