@@ -27,7 +27,7 @@ def test_any_and_all_in_any_block():
             x[place] = 1
             check(some, x)
             check(every, np.stack([x, 0 * x, x[::-1], x, x]))
-    assert "for block in" in plait.explain(some, x).ir()
+    assert "leave block" in plait.explain(some, x).ir()
 
 
 @pytest.mark.parametrize("dtype", ["c8", "c16"])

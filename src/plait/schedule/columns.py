@@ -23,6 +23,7 @@ from plait.schedule.tiles import pieces_of
 _WIDE_STRIP, _NARROW_STRIP = 2048, 256  # columns
 _CACHED = 1 << 19  # elements of a strip that a chain finds again in cache
 _STRIPS_PER_THREAD = 4
+_FEW_ROWS = 64  # for which private copies of a row cost more than uneven strips
 _FEWEST_ROWS, _MOST_ROWS = 8, 32
 _GROUP_BYTES = 8192
 
@@ -107,7 +108,7 @@ def _in_strips(early: ir.Body, nests: list[Nest], dimensions: dict[Buffer, int],
     rows, wanted = max(heights, key=estimate), constant(_WIDE_STRIP)
     if sum(height is not ONE for height in heights) > 1:
         wanted = select((rows * _WIDE_STRIP > _CACHED) & (rows * _NARROW_STRIP <= _CACHED), _NARROW_STRIP, wanted)
-    is_wide = extent >= wanted * ir.THREAD_COUNT * _STRIPS_PER_THREAD
+    is_wide = (extent >= wanted * ir.THREAD_COUNT * _STRIPS_PER_THREAD) | ((rows <= _FEW_ROWS) & (extent > wanted))
     size, count = Variable("strip_size", INT64, ONE), Variable("strips", INT64, ZERO)
     strip = Variable("strip", INT64, ZERO)
     start, stop = strip * size, apply("minimum", strip * size + size, extent)
