@@ -2,12 +2,13 @@
 
 import math
 import operator
+import weakref
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from plait.ir import index
+from plait.ir import bounds, expression, index
 from plait.ir.bounds import interval, nonnegative
 from plait.ir.expression import INT64, ONE, ZERO, Variable, constant, product, select
 from plait.ir.rewrite import substitute
@@ -151,3 +152,18 @@ def test_linearize_and_delinearize_cancel(shape):
     assert index.delinearize(index.linearize(axes, extents), extents) == axes
     position = index.axis(product(extents))
     assert index.linearize(index.delinearize(position, extents), extents) is position
+
+
+def test_interning_keeps_the_living_and_few_of_the_dead():
+    n = expression.Variable("n")
+    kept, first = n * n + 1, weakref.ref(n + 123_456)
+    for offset in range(2, 2 + len(expression._interned) + 2 * expression._FEWEST_SWEPT):
+        n + -offset
+    assert first() is None and n * n + 1 is kept
+
+
+def test_narrowing_a_variable_proves_more():
+    n = expression.Variable("n")
+    assert not bounds.nonnegative(n * n - n)
+    bounds.narrow(n, expression.constant(5), expression.constant(9))
+    assert bounds.nonnegative(n * n - n) and bounds.interval(n + 1) == (6, 10)

@@ -12,13 +12,16 @@ import pytest
 
 import plait
 from plait import runtime
+from plait.ir import bounds, expression
 
 CALLS, FUNCTIONS = (1_000_000, 1000) if os.environ.get("PLAIT_TEST_PROFILE") == "long" else (100_000, 40)
 
 
 def census(*watched):
-    while gc.collect():  # an interned expression lets go of its parts only once it has been collected
+    bounds.forget_proofs()
+    while expression.sweep() or gc.collect():  # an expression lets go of its parts only once it has been collected
         pass
+    expression.sweep()
     with open("/proc/self/statm") as memory, open("/proc/self/maps") as maps:
         resident, mappings = int(memory.read().split()[1]) * os.sysconf("SC_PAGE_SIZE"), len(maps.readlines())
     exact = [runtime.memory_statistics().live_blocks, *map(sys.getrefcount, watched)]

@@ -15,6 +15,7 @@ from plait.graph.builder import Graph
 from plait.graph.errors import Refusal
 from plait.graph.values import PYTHON_DTYPES, Array, Composite, Record, Scalar, Value, as_scalar, is_static
 from plait.ir import statement as ir
+from plait.ir.bounds import narrow
 from plait.ir.buffer import Buffer, dense_strides
 from plait.ir.expression import INT64, ONE, ZERO, DType, Expr, constant
 
@@ -317,7 +318,7 @@ class Tagged(Home):
             for home, signature in zip(self.homes, self.signatures)
         ]
         tag = self.tag.read()
-        tag.lower, tag.upper = ZERO, constant(len(options) - 1)
+        narrow(tag, ZERO, constant(len(options) - 1))
         return Either(tag, tuple(options))
 
     def inner(self) -> Sequence[Home]:

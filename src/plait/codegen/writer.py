@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 
@@ -17,10 +17,10 @@ class Operand(NamedTuple):
     depth: int = 0
 
 
-@dataclass
 class Scope:
-    known: dict[Any, Any] = field(default_factory=dict)
-    preheader: list[str] | None = None  # of a loop: where what it does not change is computed
+    def __init__(self, preheader: list[str] | None = None) -> None:
+        self.known: dict[Any, Any] = {}
+        self.preheader = preheader  # of a loop: where what it does not change is computed
 
 
 class Writer:
@@ -29,12 +29,10 @@ class Writer:
         self.allocations: list[str] = []
         self.chunks: list[list[str]] = [[]]
         self.scopes = [Scope()]
+        self.depth = 0  # of the innermost scope
+        self._loops: list[int] = []  # the depths of the scopes that are loops
         self.floor = 0  # the depth of the operands of the pure instructions being written
         self._numbers = itertools.count()
-
-    @property
-    def depth(self) -> int:
-        return len(self.scopes) - 1
 
     def declare(self, line: str) -> None:
         self.declarations[line] = None
@@ -47,8 +45,8 @@ class Writer:
 
     def here(self, text: str) -> str:
         """An instruction that must run just where it stands."""
-        name = self.name()
-        self.line(f"{name} = {text}")
+        name = f"%v{next(self._numbers)}"
+        self.chunks[-1].append(f"{name} = {text}")
         return name
 
     def allocate(self, kind: str, align: int = 8) -> str:
@@ -58,8 +56,8 @@ class Writer:
 
     def home(self, floor: int) -> int:
         """The outermost scope for something whose operands are at that depth: just outside the next loop."""
-        for depth in range(floor + 1, len(self.scopes)):
-            if self.scopes[depth].preheader is not None:
+        for depth in self._loops:
+            if depth > floor:
                 return depth - 1
         return self.depth
 
@@ -71,9 +69,13 @@ class Writer:
 
     def pure(self, text: str, *operands: Operand, is_vector: bool | None = None) -> Operand:
         """An instruction that cannot trap and depends only on these operands."""
-        self.floor = max([operand.depth for operand in operands], default=0)
-        vector = any(operand.is_vector for operand in operands) if is_vector is None else is_vector
-        return Operand(self.value(text), vector, self.home(self.floor))
+        floor, has_vector = 0, False
+        for operand in operands:
+            has_vector |= operand.is_vector
+            if operand.depth > floor:
+                floor = operand.depth
+        self.floor = floor
+        return Operand(self.value(text), has_vector if is_vector is None else is_vector, self.home(floor))
 
     def value(self, text: str) -> str:
         name: str | None = self.find(text)
@@ -106,9 +108,20 @@ class Writer:
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        self.scopes.append(Scope())
+        self._open(Scope())
         yield
-        self.scopes.pop()
+        self._close()
+
+    def _open(self, scope: Scope) -> None:
+        self.scopes.append(scope)
+        self.depth += 1
+        if scope.preheader is not None:
+            self._loops.append(self.depth)
+
+    def _close(self) -> None:
+        self.depth -= 1
+        if self.scopes.pop().preheader is not None:
+            self._loops.pop()
 
     @contextmanager
     def when(self, condition: str, *, rare: bool = False) -> Iterator[str]:
@@ -116,8 +129,9 @@ class Writer:
         then, end = self.label(), self.label()
         self.line(f"br i1 {condition}, label %{then}, label %{end}{_RARE * rare}")
         self.start(then)
-        with self.scope():
-            yield end
+        self._open(Scope())
+        yield end
+        self._close()
         self.fall_into(end)
 
     @contextmanager
@@ -127,9 +141,9 @@ class Writer:
         self.chunks += [preheader, []]
         head, end = self.label(), self.label()
         self.fall_into(head)
-        self.scopes.append(Scope(preheader=preheader))
+        self._open(Scope(preheader=preheader))
         yield end
-        self.scopes.pop()
+        self._close()
         self.line(f"br label %{head}")
         self.start(end)
 
@@ -150,8 +164,9 @@ class Writer:
         return cell
 
     def text(self, header: str) -> str:
-        lines = [*self.allocations, *(line for chunk in self.chunks for line in chunk)]
-        return "\n".join([f"{header} {{", *(line if line.endswith(":") else f"  {line}" for line in lines), "}"])
+        indented = "\n  ".join([f"{header} {{", *self.allocations, *itertools.chain(*self.chunks)])
+        return _BEFORE_LABEL.sub("\n", indented) + "\n}"
 
 
+_BEFORE_LABEL = re.compile(r"\n  (?=\w+:)")
 _RARE = ', !prof !{!"branch_weights", i32 1, i32 2000}'

@@ -10,6 +10,7 @@ from plait import runtime
 from plait.driver.loading import collector_paused
 from plait.ir.printer import format_program
 from plait.ir.statement import Program
+from plait.runtime.support import core
 
 
 def machine_code(program: Program) -> tuple[bytes, bool]:
@@ -30,4 +31,4 @@ def _compiled(program: Program) -> bytes:
     *_, (_, scheduled) = stages(program, target)
     with closing(runtime.Pieces()) as pieces:
         generate_pieces(scheduled, target, pieces)
-        return pieces.result()
+        return pieces.result(meanwhile=core)

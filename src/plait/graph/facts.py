@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 
 from plait.ir import index
-from plait.ir.bounds import coefficient_of, interval, nonnegative
+from plait.ir.bounds import coefficient_of, interval, narrow, nonnegative
 from plait.ir.expression import FALSE, INT64, ONE, TRUE, ZERO, Expr, Variable, apply, constant, terms, walk
 from plait.ir.rewrite import Substitution
 from plait.ir.statement import Body, Check, Let, Statement
@@ -39,6 +39,8 @@ class Facts:
         return variable
 
     def resolve(self, expression: Expr) -> Expr:
+        if self.replacements.keys().isdisjoint(expression.variables):
+            return expression
         return Substitution(self.replacements)(expression)
 
     def example(self, expression: Expr) -> int | None:
@@ -144,9 +146,9 @@ class Facts:
         offset = parts.pop((), 0)
         match list(parts.items()):
             case [((Variable() as symbol,), scale)] if scale > 0:
-                symbol.lower = constant(max(interval(symbol)[0], -(offset // scale)))
+                narrow(symbol, constant(max(interval(symbol)[0], -(offset // scale))), symbol.upper)
             case [((Variable() as symbol,), scale)]:
-                symbol.upper = constant(min(interval(symbol)[1], offset // -scale))
+                narrow(symbol, symbol.lower, constant(min(interval(symbol)[1], offset // -scale)))
             case _:
                 return False
         return True

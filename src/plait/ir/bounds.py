@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 
@@ -16,9 +17,22 @@ from plait.ir.expression import ZERO, Expr, Terms, Variable, polynomial, terms
 Interval = tuple[int, int]
 INT64_RANGE: Interval = (-(2**63), 2**63 - 1)
 _PROOF_DEPTH = 8
+_REMEMBERED = 2048
 _SHORT_RANGE = 2**16
 
 
+def narrow(variable: Variable, lower: Expr | None, upper: Expr | None) -> None:
+    """The only way to change a variable's bounds, since what follows from them is remembered."""
+    variable.lower, variable.upper = lower, upper
+    forget_proofs()
+
+
+def forget_proofs() -> None:
+    interval.cache_clear()
+    _is_provable.cache_clear()
+
+
+@lru_cache(_REMEMBERED)
 def interval(expression: Expr) -> Interval:
     """Inclusive numeric bounds. Those of a polynomial may lie outside int64, which tells that it could wrap."""
     op, args = expression.op, expression.args
@@ -141,6 +155,15 @@ def nonnegative(expression: Expr, depth: int = _PROOF_DEPTH, ask: Callable[[Expr
     low, high = interval(expression)
     if low >= 0 or high < 0 or not depth:
         return low >= 0
+    return _is_provable(expression, depth) if ask is None else _prove(expression, depth, ask)
+
+
+@lru_cache(_REMEMBERED)
+def _is_provable(expression: Expr, depth: int) -> bool:
+    return _prove(expression, depth, None)
+
+
+def _prove(expression: Expr, depth: int, ask: Callable[[Expr], bool | None] | None) -> bool:
     if ask is not None and (answer := ask(expression)) is not None:
         return answer
     atoms = [factor for monomial in terms(expression) for factor in monomial]

@@ -8,7 +8,9 @@ polynomials in a normal form, which is what indices and extents are made of.
 from __future__ import annotations
 
 import itertools
+import operator
 import weakref
+from _weakref import _remove_dead_weakref  # type: ignore[attr-defined]
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -36,9 +38,16 @@ COMPLEX128: DType = np.dtype(np.complex128)
 COMPARISONS = frozenset({"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"})
 PREDICATES = COMPARISONS | {"isnan", "isinf", "isfinite", "signbit"}
 PREDICATES |= {"add_overflows", "subtract_overflows", "multiply_overflows"}
+_ON_INTEGERS: dict[str, Callable[[int, int], Any]] = {  # a tenth of the time of NumPy's ufuncs
+    "less": operator.lt, "less_equal": operator.le, "equal": operator.eq, "minimum": min, "maximum": max
+}  # fmt: skip
 
 _NOTHING: frozenset[Any] = frozenset()
-_interned: weakref.WeakValueDictionary[tuple[Any, ...], Expr] = weakref.WeakValueDictionary()
+_FEWEST_SWEPT = 10_000  # entries, which is more than most compilations make
+
+_interned: dict[tuple[Any, ...], weakref.ref[Expr]] = {}  # the dead are swept out in bulk, which is far cheaper
+_recent: dict[Any, Expr] = {}  # integers, and the results of arithmetic on indices, since the last sweep
+_next_sweep = _FEWEST_SWEPT
 
 
 class Serials:
@@ -70,10 +79,11 @@ class Expr:
         depth = 0
         for arg in args:
             if not arg.variables <= variables:
-                variables = variables | arg.variables if variables else arg.variables
+                variables = arg.variables if variables <= arg.variables else variables | arg.variables
             if not arg.buffers <= buffers:
                 buffers = buffers | arg.buffers if buffers else arg.buffers
-            depth = max(depth, arg.depth + 1)
+            if arg.depth >= depth:
+                depth = arg.depth + 1
         self.variables, self.buffers, self.depth = variables, buffers, depth
 
     @property
@@ -166,14 +176,37 @@ class Variable(Expr):
 def node(op: str, dtype: DType, args: tuple[Expr, ...], value: Any = None) -> Expr:
     """The one node with these parts, with no simplification."""
     key = (op, dtype.num, args, repr(value) if type(value) in (float, complex) else value)
-    found = _interned.get(key)
+    reference = _interned.get(key)
+    found = None if reference is None else reference()
     if found is None:
-        found = _interned[key] = Expr(op, dtype, args, value)
+        if len(_interned) + len(_recent) > _next_sweep:
+            sweep()
+        found = Expr(op, dtype, args, value)
+        _interned[key] = weakref.ref(found)
     return found
+
+
+def sweep() -> None:
+    """Lets go of the nodes that nothing else uses. The newest go first, as a key is often all that holds an older one."""
+    global _next_sweep
+    _recent.clear()
+    keys = list(_interned)
+    while keys:
+        _remove_dead_weakref(_interned, keys.pop())  # in one step, whatever other threads do
+    _next_sweep = 2 * len(_interned) + _FEWEST_SWEPT
 
 
 def constant(value: Any, dtype: DType = INT64) -> Expr:
     """A constant, rounded or wrapped to `dtype`."""
+    if type(value) is not int or dtype is not INT64:
+        return _constant(value, dtype)
+    found = _recent.get(value)
+    if found is None:
+        found = _recent[value] = _constant(value, dtype)
+    return found
+
+
+def _constant(value: Any, dtype: DType) -> Expr:
     if dtype.kind in "fc":
         if dtype != FLOAT64:
             with np.errstate(all="ignore"):
@@ -196,8 +229,10 @@ def as_expression(operand: Operand, dtype: DType = INT64) -> Expr:
 
 
 def _same_dtype(operands: tuple[Operand, ...]) -> tuple[Expr, ...]:
-    dtype = next((operand.dtype for operand in operands if isinstance(operand, Expr)), INT64)
-    return tuple([as_expression(operand, dtype) for operand in operands])
+    for first in operands:
+        if isinstance(first, Expr):
+            return tuple([each if isinstance(each, Expr) else constant(each, first.dtype) for each in operands])
+    return tuple(map(constant, operands))
 
 
 def apply(op: str, *operands: Operand) -> Expr:
@@ -206,7 +241,10 @@ def apply(op: str, *operands: Operand) -> Expr:
     if op in _ON_PARTS:
         return _ON_PARTS[op](*args)
     dtype = BOOL if op in PREDICATES else part_dtype(args[0].dtype) if op == "absolute" else args[0].dtype
-    if all(arg.op == "constant" for arg in args) and isinstance(ufunc := getattr(np, op, None), np.ufunc):
+    is_constant = args[-1].op == "constant" and all(arg.op == "constant" for arg in args)
+    if is_constant and args[0].dtype is INT64 and op in _ON_INTEGERS:
+        return constant(_ON_INTEGERS[op](*(constant(arg.value).value for arg in args)), dtype)
+    if is_constant and isinstance(ufunc := getattr(np, op, None), np.ufunc):
         with np.errstate(all="ignore"):
             return constant(ufunc(*(arg.dtype.type(constant(arg.value, arg.dtype).value) for arg in args)), dtype)
     if dtype.kind == "f" and (op == "square" or (op == "power" and args[1].is_constant and args[1].value == 2)):
@@ -356,7 +394,7 @@ def terms(expression: Expr) -> Terms:
 
 
 def _order(expression: Expr) -> tuple[Any, ...]:
-    return expression.order
+    return expression._order or expression.order
 
 
 def polynomial(parts: Terms) -> Expr:
@@ -369,7 +407,7 @@ def polynomial(parts: Terms) -> Expr:
     offset = parts.get((), 0)
     if not scaled:
         return node("constant", INT64, (), offset)  # not wrapped, since proofs compute with bounds beyond int64
-    args = tuple(sorted(scaled, key=_order))
+    args = tuple(sorted(scaled, key=_order) if len(scaled) > 1 else scaled)
     coefficients = tuple([scaled[arg] for arg in args])
     if not offset and coefficients == (1,):
         return args[0]
@@ -390,7 +428,14 @@ def add_terms(total: Terms, other: Terms, scale: int = 1, factor: Monomial = ())
 def _arithmetic(op: str, left: Expr, other: Operand) -> Expr:
     if left.dtype != INT64:
         return apply(op, left, other)
-    right = as_expression(other)
+    right = other if isinstance(other, Expr) else constant(other)
+    found = _recent.get(key := (op, left, right))
+    if found is None:
+        found = _recent[key] = _index_arithmetic(op, left, right)
+    return found
+
+
+def _index_arithmetic(op: str, left: Expr, right: Expr) -> Expr:
     if op != "multiply":
         if right is ZERO:
             return left

@@ -9,7 +9,7 @@ import ctypes
 import os
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -120,10 +120,12 @@ class Pieces:
         if not is_last:
             self._emissions[-1].start()
 
-    def result(self) -> bytes:
+    def result(self, meanwhile: Callable[[], object] = lambda: None) -> bytes:
+        """Calls `meanwhile` once only the helpers have work left."""
         with LLVM_LOCK:
             for emission in reversed(self._emissions):  # the helpers start at the other end
                 emission.run(0)
+        meanwhile()
         return joined([emission.result() for emission in self._emissions])
 
     def close(self) -> None:
