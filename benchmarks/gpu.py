@@ -1,34 +1,44 @@
 """On a machine with an NVIDIA GPU: runs the GPU tests there, and then races plait against CuPy, torch.compile and JAX.
 
-    python benchmarks/gpu.py [NAME_OR_FAMILY ...] [--size small] [--no-tests]
+    python benchmarks/gpu.py [NAME_OR_FAMILY ...] [--sizes large,huge] [--engines plait,cupy] [--no-tests]
 
-It needs CuPy. Inputs start on the GPU, and each call is timed until the GPU is idle. An engine that is missing, fails
-or answers wrongly is listed and gets no time. Bandwidth counts the bytes of the inputs and results once; the copy
-beside it moves as many bytes.
+It needs CuPy. Inputs start on the GPU, and a time is the median of calls that each last until the GPU is idle. Several
+processes compile and check against NumPy at once; then one at a time is timed. An engine that is missing, fails or
+answers wrongly is listed and gets no time. "copy" moves as many bytes as the inputs and results hold.
 """
 
 from __future__ import annotations
 
 import argparse
 import functools
+import json
+import multiprocessing
 import os
 import statistics
 import subprocess
 import sys
+import warnings
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from gpu_workloads import WORKLOADS
 from race import error, outputs, seconds_per_call
 
 import plait
 from ports.launchers import rebound
-from workloads.registry import REGISTRY, Run
+from workloads.registry import Run
 
 ENGINES = ("plait", "cupy", "torch", "jax")
-FAMILIES = ("dense", "small", "sparse", "solver")
-BUDGET_SECONDS = 0.3
+BUDGET_SECONDS = 0.06
+ENVIRONMENT = {
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # or JAX takes most of the memory
+    "JAX_DEFAULT_MATMUL_PRECISION": "highest",  # or its float32 products keep only 10 bits
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+}
 
 
 def to_gpu(value: Any) -> Any:
@@ -36,14 +46,14 @@ def to_gpu(value: Any) -> Any:
     import cupyx.scipy.sparse
 
     if sp.issparse(value):
-        return getattr(cupyx.scipy.sparse, f"{value.format}_matrix")(value)
+        return getattr(cupyx.scipy.sparse, type(value).__name__)(value)
     return cupy.asarray(value) if isinstance(value, np.ndarray) else value
 
 
 def to_host(value: Any) -> Any:
     if isinstance(value, tuple | list):
         return [to_host(part) for part in value]
-    return value.cpu() if hasattr(value, "cpu") else value.get() if hasattr(value, "get") else value
+    return value.get() if hasattr(value, "get") else value
 
 
 def size_of(values: list[Any]) -> int:
@@ -53,16 +63,19 @@ def size_of(values: list[Any]) -> int:
 
 @functools.cache
 def send_torch_to_gpu() -> None:
-    """The ports make their tensors with `from_numpy` and with the default device."""
+    """The ports make their tensors with `from_numpy` and the default device, and end with `numpy`, which is free."""
     import torch
 
-    from_numpy = torch.from_numpy
+    from_numpy, numpy = torch.from_numpy, torch.Tensor.numpy
     torch.from_numpy = lambda array: from_numpy(array).cuda()
-    torch.set_default_device("cuda")
+    torch.Tensor.numpy = lambda tensor: tensor
+    torch.Tensor.__array__ = lambda tensor, *_, **__: numpy(tensor.cpu())
+    with warnings.catch_warnings(action="ignore"):  # `set_default_device` would slow down every operation
+        torch.set_default_tensor_type(torch.cuda.FloatTensor)
 
 
 def bind(engine: str, name: str, args: tuple[Any, ...]) -> Run:
-    work = REGISTRY[name]
+    work = WORKLOADS[name]
     if engine == "plait":
         return functools.partial(plait.jit(work.function, strict=True), *map(to_gpu, args))
     if engine == "cupy":
@@ -83,40 +96,111 @@ def bind(engine: str, name: str, args: tuple[Any, ...]) -> Run:
 def seconds_on_gpu(run: Run) -> float:
     import cupy
 
-    return seconds_per_call(lambda: (run(), cupy.cuda.Device().synchronize()), BUDGET_SECONDS)
+    wait = cupy.cuda.Device().synchronize
+    return seconds_per_call(lambda: (run(), wait()), BUDGET_SECONDS)
 
 
-def race(name: str, size: str) -> dict[str, float]:
-    import cupy
+def release_memory() -> None:
+    """What the libraries keep for reuse, so that the other processes have room."""
+    sys.modules["cupy"].get_default_memory_pool().free_all_blocks()
+    if "torch" in sys.modules:
+        sys.modules["torch"].cuda.empty_cache()
 
-    work, times, failures = REGISTRY[name], {}, []
-    want = outputs(work.function(*work.inputs(size, 0)))
-    for engine in ENGINES:
-        try:
-            run = bind(engine, name, work.inputs(size, 0))
-            if not (off := error(outputs(to_host(run())), want)) <= work.rtol:
-                raise ValueError(f"wrong result, off by {off:.1e}")
-            times[engine] = seconds_on_gpu(run)
-        except Exception as exception:
-            failures.append(f"    {engine}: {type(exception).__name__}: {exception}".splitlines()[0][:160])
-    moved = size_of([*work.inputs(size, 0), *want])
-    source, target = cupy.zeros((2, moved // 2), cupy.uint8)
-    copy = seconds_on_gpu(lambda: cupy.copyto(target, source))
-    cells = [f"{times[engine] * 1e3:.4g}" if engine in times else "-" for engine in ENGINES]
-    cells += [f"{moved / seconds / 1e9:.0f}" if seconds else "-" for seconds in (times.get("plait"), copy)]
-    print(f"{name:22}" + "".join(f"{cell:>12}" for cell in cells), *failures, sep="\n", flush=True)
-    return times
+
+class Race:
+    def __init__(self, name: str, size: str, engines: list[str]) -> None:
+        work = WORKLOADS[name]
+        args = work.inputs(size, 0)
+        want = outputs(work.function(*args))
+        self.runs: dict[str, Run] = {}
+        self.row: dict[str, Any] = {"name": name, "family": work.family, "size": size, "times": {}, "failed": {}}
+        self.row["bytes"] = size_of([*args, *want])
+        for engine in engines:
+            if engine in ENGINES[2:] and engine not in work.ports:
+                continue
+            try:
+                run = bind(engine, name, args)
+                if not (off := error(outputs(to_host(run())), want)) <= work.rtol:
+                    raise ValueError(f"wrong result, off by {off:.1e}")
+                self.runs[engine] = run
+            except Exception as exception:
+                self.row["failed"][engine] = f"{type(exception).__name__}: {exception}".splitlines()[0][:160]
+            release_memory()
+
+    def timed(self) -> dict[str, Any]:
+        import cupy
+
+        source, target = (cupy.ones(self.row["bytes"] // 2, cupy.uint8) for _ in range(2))
+        for engine, run in {**self.runs, "copy": lambda: cupy.copyto(target, source)}.items():
+            self.row["times"][engine] = seconds_on_gpu(run)
+            release_memory()
+        return self.row
+
+
+def serve(pipe: Connection, tasks: Any, engines: list[str]) -> None:
+    import cupy  # noqa: F401
+
+    races = [Race(*task, engines) for task in iter(tasks.get, None)]
+    pipe.send(None)
+    pipe.recv()
+    pipe.send([each.timed() for each in races])
+    pipe.recv()
+
+
+def run_races(tasks: list[tuple[str, str]], engines: list[str], jobs: int) -> list[dict[str, Any]]:
+    context = multiprocessing.get_context("spawn")
+    queue, pipes, rows = context.Queue(), [], []
+    for task in [*tasks, *[None] * jobs]:
+        queue.put(task)
+    for _ in range(jobs):
+        near, far = context.Pipe()
+        context.Process(target=serve, args=(far, queue, engines), daemon=True).start()
+        far.close()
+        pipes.append(near)
+    for step in ("prepare", "time"):
+        for pipe in list(pipes):
+            try:
+                if step == "time":
+                    pipe.send(None)
+                rows += pipe.recv() or []
+            except (EOFError, OSError):
+                pipes.remove(pipe)
+    for pipe in pipes:
+        pipe.send(None)
+    return sorted(rows, key=lambda row: tasks.index((row["name"], row["size"])))
+
+
+def report(rows: list[dict[str, Any]], engines: list[str]) -> None:
+    print(f"{'microseconds':28}" + "".join(f"{title:>10}" for title in (*engines, "copy", "GB/s", "of copy")))
+    for row in rows:
+        times = row["times"]
+        cells = [f"{times[engine] * 1e6:.0f}" if engine in times else "-" for engine in (*engines, "copy")]
+        if "plait" in times:
+            cells += [f"{row['bytes'] / times['plait'] / 1e9:.0f}", f"{times['copy'] / times['plait']:.0%}"]
+        failures = (f"    {engine}: {why}" for engine, why in row["failed"].items())
+        print(f"{row['name']:22}{row['size']:6}" + "".join(f"{cell:>10}" for cell in cells), *failures, sep="\n")
+    groups = {row["family"]: [each for each in rows if each["family"] == row["family"]] for row in rows}
+    for family, group in {**groups, "all but single": [row for row in rows if row["family"] != "single"]}.items():
+        for peer in engines[1:]:
+            if ratios := [r["times"][peer] / r["times"]["plait"] for r in group if {peer, "plait"} <= {*r["times"]}]:
+                mean = statistics.geometric_mean(ratios)
+                print(f"{family:15} plait vs {peer:6}: geomean {mean:.2f}x ({len(ratios)} of {len(group)})")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("only", nargs="*", help=f"workload or family names; default: {', '.join(FAMILIES)}")
-    parser.add_argument("--size", choices=["small", "large"], default="large")
+    parser.add_argument("only", nargs="*", help="workload or family names; default: all")
+    parser.add_argument("--sizes", type=lambda text: text.split(","), default="large,huge")
+    parser.add_argument("--engines", type=lambda text: text.split(","), default=",".join(ENGINES))
+    parser.add_argument("--jobs", type=int, default=2, help="processes; each holds a few GB of the GPU's memory")
+    parser.add_argument("--json", type=Path)
     parser.add_argument("--no-tests", action="store_true")
     options = parser.parse_args()
-    if unknown := set(options.only) - {*REGISTRY, *(work.family for work in REGISTRY.values())}:
+    if unknown := set(options.only) - {*WORKLOADS, *(work.family for work in WORKLOADS.values())}:
         parser.error(f"unknown workload {min(unknown)!r}")
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes most of the memory
+    if unknown := set(options.sizes) - {"small", "large", "huge"}:
+        parser.error(f"unknown size {min(unknown)!r}")
+    os.environ.update({**ENVIRONMENT, **os.environ})
     try:
         import cupy
 
@@ -127,13 +211,19 @@ def main() -> int:
         tests = [sys.executable, "-m", "pytest", "-q", Path(__file__).parents[1] / "tests" / "gpu"]
         if subprocess.run(tests, env={**os.environ, "PLAIT_TEST_DEVICE": "cuda"}).returncode:
             return 1
-    print(f"{'milliseconds':22}" + "".join(f"{title:>12}" for title in (*ENGINES, "plait GB/s", "copy GB/s")))
-    chosen = set(options.only or FAMILIES)
-    rows = [race(name, options.size) for name, work in REGISTRY.items() if {name, work.family} & chosen]
-    for peer in ENGINES[1:]:
-        if ratios := [row[peer] / row["plait"] for row in rows if {peer, "plait"} <= row.keys()]:
-            print(f"plait vs {peer}: geomean {statistics.geometric_mean(ratios):.2f}x ({len(ratios)} of {len(rows)})")
-    return int(any("plait" not in row for row in rows))
+    chosen = [name for name, work in WORKLOADS.items() if not options.only or {name, work.family} & {*options.only}]
+    rows = []
+    for size in options.sizes:
+        tasks = [(name, size) for name in chosen if size in WORKLOADS[name].sizes]
+        done = run_races(tasks, options.engines, min(options.jobs, len(tasks)))
+        report(done, options.engines)
+        for name in {name for name, _ in tasks} - {row["name"] for row in done}:
+            print(f"{name}: its process crashed")
+            done.append({"name": name, "size": size, "times": {}})
+        rows += done
+        if options.json:
+            options.json.write_text(json.dumps(rows, indent=1))
+    return int(any("plait" not in row["times"] for row in rows))
 
 
 if __name__ == "__main__":
