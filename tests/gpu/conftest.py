@@ -31,13 +31,18 @@ def on_gpu(device, monkeypatch):
 @pytest.fixture
 def small_limits(monkeypatch):
     """Lets small arrays reach what large ones do: loops that stride over the grid, and rows beyond shared memory."""
-    from plait.gpu import kernels, loops, mapping, products
+    from plait.gpu import kernels, loops, mapping, products, scans, scatters
 
     for module, name, value in [
         (kernels, "MOST_BLOCKS", 2),
         (kernels, "MOST_SUMMING_BLOCKS", 3),
         (kernels, "SHARED_BYTES", 2048),
         (kernels, "SCRATCH_BYTES", 4096),
+        (kernels, "FULL_GRID", 256),
+        (kernels, "LONG_TRIPS", 8),
+        (scans, "SHORTEST_CHUNK", 64),
+        (scans, "MOST_CHUNKS", 16),
+        (scatters, "SHORTEST_PART", 256),
         (loops, "COLUMN_THREADS", 64),
         (mapping, "LONG_ROW", 256),
         (mapping, "WIDE_STEP", 32),

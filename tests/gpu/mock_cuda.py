@@ -158,7 +158,8 @@ class Driver:
         assert (y, z, height, depth, extra) == (1, 1, 1, 1, 0)
         kernel, size = self.functions[int(function) - 1]
         words = ctypes.create_string_buffer(ctypes.string_at(ctypes.c_void_p.from_address(parameters).value, size))
-        self.queues[stream].append(lambda: kernel(stream, blocks, threads, shared, ctypes.addressof(words)))
+        pointer = ctypes.pointer(words)
+        self.queues[stream].append(lambda: kernel(stream, blocks, threads, shared, ctypes.addressof(pointer)))
 
 
 class Blas:
@@ -233,13 +234,36 @@ def device_of_old(capsule):
 
 
 def cupy_over(driver):
-    """As much of CuPy as DLPack needs. Its current stream is `USERS_STREAM`."""
+    """As much of CuPy as plait needs. Its current stream is `USERS_STREAM`."""
+
+    class MemoryPointer:
+        """Its pool may give the memory out again at once, for work on the stream that was current when it was made."""
+
+        def __init__(self, size):
+            if size > 1 << 30:
+                raise MemoryError
+            self.stream, self.ptr = cupy.cuda.get_current_stream(0).ptr or 1, driver.memory.allocate(size, 0)
+            driver.live[self.ptr] = self.stream
+
+        def __del__(self):
+            if hasattr(self, "ptr"):
+                driver.queues[driver.live.pop(self.ptr)].append(functools.partial(driver.memory.free, self.ptr, 0))
 
     class ndarray:
         __module__ = "cupy"
 
-        def __init__(self, layout, ordinal=0):
+        def __init__(self, shape, dtype, memptr, strides):
+            self.hold(device_array(memptr, memptr.ptr, dtype, shape, strides), 0)
+
+        def hold(self, layout, ordinal):
             self.layout, self.ordinal, self.dtype, self.ndim = layout, ordinal, layout.dtype, layout.ndim
+            self.data = types.SimpleNamespace(ptr=layout.__array_interface__["data"][0], device_id=ordinal)
+            self.shape, self.strides = layout.shape, layout.strides
+            return self
+
+        @classmethod
+        def over(cls, layout, ordinal=0):
+            return cls.__new__(cls).hold(layout, ordinal)
 
         def __dlpack_device__(self):
             return 2, self.ordinal
@@ -251,7 +275,7 @@ def cupy_over(driver):
             return capsule
 
         def get(self):
-            driver._cuStreamSynchronize(USERS_STREAM)
+            driver._cuStreamSynchronize(cupy.cuda.get_current_stream(0).ptr or 1)
             layout, (low, high) = self.layout, np.lib.array_utils.byte_bounds(self.layout)
             start = layout.__array_interface__["data"][0] - low
             return np.ndarray(layout.shape, layout.dtype, driver.memory._bytes(low, high - low), start, layout.strides)
@@ -260,15 +284,16 @@ def cupy_over(driver):
         """The copy is still queued when this returns."""
         address = driver.memory.allocate(values.nbytes, 0)
         driver.queues[USERS_STREAM].append(lambda: driver.memory.upload(address, values.ctypes.data, values.nbytes, 0))
-        return ndarray(device_array(None, address, values.dtype, values.shape, None), ordinal)
+        return ndarray.over(device_array(None, address, values.dtype, values.shape, None), ordinal)
 
     def from_dlpack(other):
         capsule = other.__dlpack__(stream=USERS_STREAM, max_version=(1, 0))
         assert (_tensor(capsule).device_type, _tensor(capsule).device_id) == other.__dlpack_device__() == (2, 0)
         _tensor(capsule).device_type = 1
-        return ndarray(np.from_dlpack(types.SimpleNamespace(__dlpack__=lambda **_: capsule)))
+        return ndarray.over(np.from_dlpack(types.SimpleNamespace(__dlpack__=lambda **_: capsule)))
 
     cupy = types.ModuleType("cupy")
     cupy.ndarray, cupy.asarray, cupy.from_dlpack = ndarray, asarray, from_dlpack
     cupy.cuda = types.SimpleNamespace(get_current_stream=lambda ordinal: types.SimpleNamespace(ptr=USERS_STREAM))
+    cupy.cuda.alloc = MemoryPointer
     return cupy

@@ -87,17 +87,17 @@ def test_one_function_serves_both_kinds_of_array_and_reads_them_from_attributes(
         np.testing.assert_array_equal(result if convert is np.asarray else result.get(), grid(7) ** 2)
 
 
-def test_cupy_sparse_matrices(driver, cupy, monkeypatch):
-    class csr_matrix:
-        __module__ = "cupyx.scipy.sparse._csr"
+@pytest.mark.parametrize("name", ["csr_matrix", "csr_array"])
+def test_cupy_sparse_matrices(driver, cupy, monkeypatch, name):
+    def construct(self, parts, shape):
+        (self.data, self.indices, self.indptr), self._shape = parts, shape
 
-        def __init__(self, parts, shape):
-            (self.data, self.indices, self.indptr), self._shape = parts, shape
-
-    monkeypatch.setitem(sys.modules, "cupyx.scipy.sparse", types.SimpleNamespace(csr_matrix=csr_matrix))
-    host = sp.csr_matrix(sp.random_array((30, 30), density=0.2, rng=0))
-    matrix = csr_matrix(map(cupy.asarray, (host.data, host.indices, host.indptr)), host.shape)
+    kind = type(name, (), {"__module__": "cupyx.scipy.sparse._csr", "__init__": construct})
+    monkeypatch.setitem(sys.modules, "cupyx.scipy.sparse", types.SimpleNamespace(**{name: kind}))
+    host = sp.random_array((30, 30), density=0.2, format="csr", rng=0)
+    matrix = kind(map(cupy.asarray, (host.data, host.indices, host.indptr)), host.shape)
     image, square = plait.jit(lambda a, x: (a @ x, a @ a), strict=True)(matrix, cupy.asarray(grid(30)))
+    assert type(square) is kind
     np.testing.assert_allclose(image.get(), host @ grid(30))
     parts = square.data.get(), square.indices.get(), square.indptr.get()
     np.testing.assert_allclose(sp.csr_matrix(parts, square._shape).toarray(), (host @ host).toarray())
@@ -122,7 +122,7 @@ def test_an_old_lender_is_written_to_only_if_it_allows_that(driver, cupy, read_o
         x += 1
         return x
 
-    x = Old(cupy.asarray(grid(9)).layout)
+    x = Old.over(cupy.asarray(grid(9)).layout)
     assert plait.jit(function)(x) == ("run by the library" if read_only else x)
     np.testing.assert_array_equal(x.get(), grid(9) + (not read_only))
 
@@ -180,7 +180,7 @@ def test_a_call_waits_if_a_lender_works_on_another_stream(driver, cupy, name):
 
 
 def test_memory_of_a_threads_own_stream_can_be_freed_by_any_thread(driver, cupy):
-    x = cupy.asarray(grid(9))
+    x = type("Subclass", (cupy.ndarray,), {}).over(cupy.asarray(grid(9)).layout)  # whose calls use plait's pool
     x.get()
     cupy.cuda.get_current_stream = lambda _: types.SimpleNamespace(ptr=2)
     np.testing.assert_array_equal(plait.jit(lambda x: x + 1, strict=True)(x).get(), grid(9) + 1)
@@ -196,7 +196,22 @@ def test_a_lazily_negated_tensor_is_left_to_its_library(driver, cupy):
         def __add__(self, other):
             return "run by the library"
 
-    assert plait.jit(lambda x: x + 1)(Negated(cupy.asarray(grid(9)).layout)) == "run by the library"
+    assert plait.jit(lambda x: x + 1)(Negated.over(cupy.asarray(grid(9)).layout)) == "run by the library"
+
+
+def test_cupys_pool_serves_a_call_and_the_default_stream_needs_no_second_clearing(driver, cupy):
+    x, good, bad = map(cupy.asarray, (grid(50), np.arange(9), np.arange(9) * 9))
+    x.get()
+    cupy.cuda.get_current_stream = lambda _: types.SimpleNamespace(ptr=0)
+    compiled = plait.jit(lambda x, at: x[at] / x.sum(), strict=True)
+    compiled(x, good), driver.calls.clear()
+    np.testing.assert_array_equal(compiled(x, good).get(), grid(9) / grid(50).sum())
+    assert not {"cuMemAllocFromPoolAsync", "cuMemsetD8Async"} & set(driver.calls)
+    with pytest.raises(IndexError):
+        compiled(x, bad)
+    np.testing.assert_array_equal(compiled(x, good).get(), grid(9) / grid(50).sum())
+    with pytest.raises(MemoryError, match="the GPU has no room"):
+        plait.jit(lambda x, n: np.repeat(x, n), strict=True)(x, 10**8)
 
 
 def test_a_solver_waits_once_a_step(driver, cupy):

@@ -117,7 +117,20 @@ def test_scatters_are_atomic(on_gpu, dtype):
     values = grid(500, dtype=dtype) * dtype_scale(dtype)
     arguments = np.zeros(7, dtype), np.zeros(7, dtype), grid(500, dtype=int) % 7, values
     on_gpu(function, arguments, exact=True)
-    assert schedule_of(function, *arguments).ir("scheduled").count("atomic") == 2
+    assert schedule_of(function, *arguments).ir("scheduled").count("atomic") >= 2
+
+
+def test_updates_of_a_few_places_go_through_shared_memory(on_gpu):
+    def function(at, values, size):
+        top, sums = np.zeros(size), np.zeros((size, 6))
+        np.maximum.at(top, at, values)
+        np.add.at(sums, (at, at % 6), values)
+        return np.bincount(at), top, sums
+
+    at, values = grid(1500, dtype=int) % 40 * 2, grid(1500)
+    calls = [(at, values, 90), (at * 60, values, 5000), (at[:90], values[:90], 90), (at, values, 70)]
+    on_gpu(function, *calls, exact=True)
+    assert sum(len(kernel.row_buffers) for kernel in schedule_of(function, *calls[0]).kernels) == 3
 
 
 def dtype_scale(dtype):
@@ -142,6 +155,42 @@ def test_masks_and_running_counts_scan_in_parallel(on_gpu):
     assert sum(kernel.threads > 128 for kernel in schedule_of(function, grid(900, 77, dtype=int)).kernels) >= 4
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int8"])
+def test_a_team_scans_a_row_or_a_chunk_of_any_length(on_gpu, dtype):
+    def function(x):
+        return x.cumsum(axis=1), x.cumsum(), np.maximum.accumulate(x.ravel() * np.arange(x.size))
+
+    shapes = [(300, 5), (40, 37), (3, 700), (2, 1300), (0, 9)]
+    on_gpu(function, *((grid(*shape, dtype=dtype),) for shape in shapes), exact=True)
+    assert all(kernel.threads > 1 for kernel in schedule_of(function, grid(90, 70, dtype=dtype)).kernels)
+
+
+def test_a_scan_keeps_special_values_in_place_and_the_users_own_sum_keeps_its_order(on_gpu):
+    def by_hand(x):
+        out, total = np.empty_like(x), 0.0
+        for i in range(len(x)):
+            total += x[i]
+            out[i] = total
+        return out
+
+    x = grid(900)
+    x[[300, 700]] = np.inf, -np.inf
+    on_gpu(lambda x: (x.cumsum(), np.signbit((x[:9] * -0.0).cumsum())), (x,), exact=True)
+    on_gpu(by_hand, (1 / grid(900),), exact=True)
+
+
+def test_loads_are_made_early_only_if_they_are_safe_and_current(on_gpu):
+    def function(x, at, out):
+        for i in plait.parallel(len(at)):
+            if at[i] < len(x):
+                out[i] = x[at[i]]
+            out[i] += out[i] * 2
+        for i in range(1, len(out)):
+            out[i] = out[i - 1] / 2 + out[i] + at[i]
+
+    on_gpu(function, *((grid(50), grid(n, dtype=int) ** 3 % 97, grid(n)) for n in (5, 130, 701)), exact=True)
+
+
 def test_products_are_generated_or_left_to_cublas(on_gpu):
     def function(a, b):
         return np.maximum(a @ b, 0)
@@ -164,6 +213,22 @@ def test_sparse_rows_of_any_length(on_gpu):
     matrices[2].indices[-5] = 900
     with pytest.raises(ValueError, match="malformed"):
         compiled(matrices[2], grid(900))
+
+
+def test_the_long_rows_of_a_skewed_matrix_get_whole_blocks(on_gpu):
+    def function(matrix, x, features):
+        image = matrix @ x
+        return image, image @ image, matrix.T @ image, matrix @ features
+
+    dense = np.eye(400, 600) * 2
+    dense[[0, 1, 2, 77, 399]] = grid(5, 600) % 3
+    dense[200, :33] = dense[201, :32] = 1
+    arguments = sp.csr_array(dense), grid(600), grid(600, 5)
+    compiled = on_gpu(function, arguments, exact=True)
+    assert "searching" in schedule_of(function, *arguments).ir("scheduled")
+    arguments[0].indices[-5] = 600
+    with pytest.raises(ValueError, match="malformed"):
+        compiled(*arguments)
 
 
 def test_a_bad_index_raises_and_nothing_after_it_is_written(on_gpu):

@@ -1,5 +1,6 @@
 """The simulator is only worth having if it notices what would go wrong on a GPU."""
 
+import gc
 import threading
 
 import numpy as np
@@ -52,17 +53,22 @@ def test_memory_is_freed_on_every_exit_and_threads_may_share_a_function():
             x = np.roll(x, 1) + x.mean()
         return x[at] + np.ones(size).cumsum()[-1]
 
+    gc.collect()
     compiled, before = simulated(function), len(simulator().allocations)
     check(compiled, grid(30), np.array([3, 30]), 5)
     with pytest.raises(MemoryError):
         compiled(grid(30), np.array([3, 4]), 2**39)
     results = []
-    threads = [threading.Thread(target=lambda: results.append(compiled(grid(30), np.arange(9), 5))) for _ in range(4)]
+    threads = [
+        threading.Thread(target=lambda f=compiled: results.append(f(grid(30), np.arange(9), 5))) for _ in range(4)
+    ]
     for thread in threads:
         thread.start()
     for thread in threads:
         thread.join()
     np.testing.assert_allclose(results, [function(grid(30), np.arange(9), 5)] * 4)
+    del compiled
+    gc.collect()
     assert len(simulator().allocations) == before
 
 

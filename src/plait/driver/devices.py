@@ -56,7 +56,7 @@ def load(
     program, inputs = captured.program, captured.inputs
     assert program is not None
     arrays = {k: inputs.objects[path] for k, path in enumerate(inputs.native) if slots[0][k].kind == "array"}
-    lent = [k for k, array in arrays.items() if isinstance(array, DeviceArray)]
+    lent = {k: array.source for k, array in arrays.items() if isinstance(array, DeviceArray)}
     copied = [k for k in arrays if k not in lent]
     if lent and device not in (None, "cuda"):
         return _raising(f"a CUDA array was passed to a function compiled with device={device!r}", copied)

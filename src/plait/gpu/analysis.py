@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Set
 
+from plait.gpu.statements import Scan
 from plait.ir import index
 from plait.ir import statement as ir
 from plait.ir.aliasing import Aliases
@@ -24,6 +25,10 @@ def stores_in(body: ir.Body) -> list[ir.Store]:
 
 def loops_in(body: ir.Body) -> list[ir.For]:
     return [each for each in ir.every_statement(body) if isinstance(each, ir.For)]
+
+
+def arrays_in(body: ir.Body) -> list[Buffer]:
+    return [each.buffer for each in ir.every_statement(body) if isinstance(each, ir.Declare) and each.buffer.shape]
 
 
 def loaded_in(body: ir.Body) -> set[Buffer]:
@@ -149,8 +154,12 @@ class Analysis:
         tuples = [each for each in stores_in(statement.body) if len(each.buffers) > 1]
         return all(self.is_register(each.buffers[0]) or is_exclusive(statement, each) for each in tuples)
 
+    def can_share(self, statement: ir.Statement) -> bool:
+        """Whether it is a loop that a team can divide among its threads."""
+        return isinstance(statement, Scan) or self.can_spread(statement)
+
     def spreads_inside(self, body: ir.Body) -> bool:
-        return any(map(self.can_spread, ir.every_statement(body)))
+        return any(map(self.can_share, ir.every_statement(body)))
 
     def nest(self, loop: ir.For, joins: Callable[[ir.For], bool] | None = None) -> list[ir.For]:
         """The loop and those that are all of its body, have fixed bounds and can spread (or else pass `joins`)."""

@@ -42,12 +42,12 @@ class _Driver:
         function = getattr(self.api, name)
 
         def checked(*arguments: Any) -> Any:
-            status, *results = function(*arguments)
-            if status.name == "CUDA_ERROR_OUT_OF_MEMORY":
+            results = function(*arguments)
+            if not results[0]:
+                return results[-1]
+            if results[0].name == "CUDA_ERROR_OUT_OF_MEMORY":
                 raise MemoryError(f"the GPU is out of memory ({name})")
-            if status.name != "CUDA_SUCCESS":
-                raise DeviceError(f"{name} failed with {status.name}")
-            return results[0] if results else None
+            raise DeviceError(f"{name} failed with {results[0].name}")
 
         setattr(self, name, checked)
         return checked
@@ -58,8 +58,8 @@ _driver = functools.cache(_Driver)
 
 def open_gpu(ordinal: int | None) -> Gpu:
     """With None, the GPU that the thread is using already, or else the first."""
-    driver = _driver()
     if ordinal is None:
+        driver = _driver()
         ordinal = int(driver.cuCtxGetDevice()) if int(driver.cuCtxGetCurrent()) else 0
     return _gpu(ordinal)
 
@@ -98,10 +98,8 @@ class Gpu:
         def kernel(number: int) -> Kernel:
             function = driver.cuModuleGetFunction(module, f"kernel{number}".encode())
 
-            def launch(stream: int, blocks: int, threads: int, shared: int, words: int) -> None:
-                pointers = ctypes.c_void_p(words)  # to each parameter, of which there is one
-                grid, block = (blocks, 1, 1), (threads, 1, 1)
-                driver.cuLaunchKernel(function, *grid, *block, shared, stream, ctypes.addressof(pointers), 0)
+            def launch(stream: int, blocks: int, threads: int, shared: int, parameters: int) -> None:
+                driver.cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared, stream, parameters, 0)
 
             return launch
 
@@ -114,10 +112,7 @@ class Gpu:
             self.driver.cuModuleUnload(module)
 
     def allocate(self, size: int, stream: int) -> int:
-        try:
-            return int(self.driver.cuMemAllocFromPoolAsync(size, self.pool, stream))
-        except MemoryError:
-            raise MemoryError(f"the GPU has no room for {size:,} more bytes") from None
+        return int(self.driver.cuMemAllocFromPoolAsync(size, self.pool, stream))
 
     def free(self, address: int, stream: int) -> None:
         with suppress(DeviceError), self:  # after a fault every call fails, and the first has been reported

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-Kernel = Callable[[int, int, int, int, int], None]  # stream, blocks, threads, shared bytes, address of the words
+# Takes a stream, blocks, threads, shared bytes, and the address of a pointer to the kernel's words.
+Kernel = Callable[[int, int, int, int, int], None]
 
 
 class Matrix(NamedTuple):

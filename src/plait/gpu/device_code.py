@@ -25,6 +25,7 @@ from plait.gpu.statements import (
     UINT32,
     Atomic,
     Guarded,
+    Issue,
     Launch,
     Shuffle,
     Stride,
@@ -34,9 +35,10 @@ from plait.gpu.statements import (
 )
 from plait.ir import statement as ir
 from plait.ir.aliasing import Aliases
+from plait.ir.bounds import interval
 from plait.ir.buffer import Buffer
 from plait.ir.combiner import Combiner
-from plait.ir.expression import FLOAT32, TRUE, UINT64, ZERO, DType, Expr, Variable, apply, constant
+from plait.ir.expression import FLOAT32, INT64, TRUE, UINT64, ZERO, DType, Expr, Variable, apply, constant
 
 _MOST_WORDS = 4096 // 8  # CUDA's limit on a kernel's parameters
 _DECLARATIONS = """\
@@ -46,6 +48,8 @@ declare i32 @llvm.nvvm.read.ptx.sreg.ctaid.x()
 declare void @llvm.nvvm.barrier.cta.sync.all(i32)
 declare void @llvm.nvvm.bar.warp.sync(i32)
 declare i32 @llvm.nvvm.shfl.sync.idx.i32(i32, i32, i32, i32)"""
+OPAQUE = 'asm "mov.b64 $0, $1;", "=l,l"'
+RESIDENT = 0
 _ORDER = 'syncscope("device") monotonic'
 _ATOMICS = {
     "add": {"f": "fadd", "i": "add", "u": "add"},
@@ -144,7 +148,10 @@ class _Function(Statements):
             if isinstance(thing, Buffer):
                 self.memory.places[thing] = Place(Operand(writer.here(f"load ptr, ptr {word}")))
             else:
-                value = expressions.name(Operand(writer.here(f"load i64, ptr {word}")), UINT64)
+                loaded, (low, high) = writer.here(f"load i64, ptr {word}"), interval(thing)
+                if thing.dtype == INT64 and 0 <= low <= high < 2**31:  # which lets LLVM use 32-bit instructions
+                    loaded = writer.here(f"and i64 {loaded}, {(1 << int(high).bit_length()) - 1}")
+                value = expressions.name(Operand(loaded), UINT64)
                 expressions.bind(thing, expressions.evaluate(from_word(value, thing.dtype)))
         for variable, register in ((THREAD, "tid"), (BLOCK, "ctaid")):
             narrow = writer.here(f"call i32 @llvm.nvvm.read.ptx.sreg.{register}.x()")
@@ -156,7 +163,8 @@ class _Function(Statements):
         self.body([ir.If(proceed if launch.follows_checks else TRUE, launch.body)])
         writer.line("ret void")
         header = f"define ptx_kernel void @{name}(ptr byval([{len(things)} x i64]) align 8 %words)"
-        return writer.text(f"{header} convergent nounwind")
+        bounds = f' "nvvm.maxntid"="256" "nvvm.minctasm"="{RESIDENT}"' if RESIDENT else ""
+        return writer.text(f"{header} convergent nounwind{bounds}")
 
     def library_function(self, name: str) -> str:
         """A GPU has no C library. This one is inlined, since a call would make its caller spill registers."""
@@ -183,8 +191,14 @@ class _Function(Statements):
             super()._counted_loop(loop)
             return
         start, stop, step = map(self.expressions.text, loop.expressions())
+        if loop.once:
+            self.body([ir.If(apply("less", loop.start, loop.stop), [ir.Let(loop.variable, loop.start), *loop.body])])
+            return
         with self.writer.count(self.writer.counter(start), stop, step) as current:  # type: ignore[arg-type]
-            self.expressions.bind(loop.variable, current)
+            # LLVM would otherwise keep a 64-bit counter for each address, and registers decide how many threads run.
+            hidden = self.writer.here(f"call i64 {OPAQUE}(i64 {current.text}) nounwind memory(none)")
+            is_short = loop.stop.is_constant
+            self.expressions.bind(loop.variable, current if is_short else current._replace(text=hidden))
             self.body(loop.body)
 
     def _statement(self, statement: ir.Statement) -> None:
@@ -210,6 +224,8 @@ class _Function(Statements):
                     self.body(body)
             case Atomic([ir.Store() as store]):
                 self._atomic(store)
+            case Issue():
+                writer.line('call void asm sideeffect "", "~{memory}"()')
             case Sync(mask):
                 wait = "barrier.cta.sync.all(i32 0)"
                 wait = wait if mask is None else f"bar.warp.sync(i32 {self.expressions.text(mask)})"

@@ -1,7 +1,7 @@
 """Writes the host's side of a GPU program: the CPU's own plan, with its guards and control flow, whose arrays are
 device addresses.
 
-It keeps the GIL and calls the methods of a `launcher.Call`, each with the address and the number of some words.
+It keeps the GIL and calls the methods of a `launcher.Call`.
 An owner of memory is a Python object, in the form in which the entry lends an input: its address plus one.
 """
 
@@ -19,15 +19,14 @@ from plait.ir import statement as ir
 from plait.ir.buffer import Buffer
 from plait.ir.expression import ZERO, Variable, constant
 from plait.runtime import DECLARATIONS, INTERRUPTED, host_target
+from plait.runtime.cuda_arrays import DATA_FIELD
 
-_METHODS = ("start", "reserve", "launch", "fetch", "multiply", "keep")
 _CALL = Variable("call")  # the last input: the address of the `Call`
 _THREADS = 1024  # how many a loop over chunks, each with a workspace, should plan for
 _REPLACED = ("@plait_retain(", "@plait_release(", "@plait_release_gil(", "@plait_parallel(")
 _PRELUDE = "\n".join(
     [
         *(line for line in DECLARATIONS.splitlines() if not any(name in line for name in _REPLACED)),
-        *(f'@name.{name} = private constant [{len(name) + 1} x i8] c"{name}\\00"' for name in (*_METHODS, "LL")),
         "declare ptr @PyObject_CallMethod(ptr, ptr, ptr, ...)",
         "define internal void @plait_release_gil(ptr %call) {\n  ret void\n}",
         *(
@@ -59,20 +58,23 @@ class _Plan(plan._Function):
     def __init__(self, module: plan._Module, kernels: list[Launch]) -> None:
         super().__init__(module, is_plan=True)
         self.numbers = {kernel: number for number, kernel in enumerate(kernels)}
+        self.launches = self.writer.counter("0")
 
-    def _call(self, method: str, items: list[tuple[str, str]]) -> tuple[str, str]:
-        """A reference to what the method returned, and the words, which it may have changed."""
-        writer, words = self.writer, self._pack(items)
+    def _text(self, text: str) -> str:
+        self.writer.declare(f'@"text.{text}" = private constant [{len(text) + 1} x i8] c"{text}\\00"')
+        return f'ptr @"text.{text}"'
+
+    def _call(self, method: str, items: list[tuple[str, str]], *, as_objects: bool = False) -> str:
+        """A reference to what the method returned. It gets each item as an int."""
+        writer, form = self.writer, f"({('O' if as_objects else 'L') * len(items)})"
         call = writer.here(f"inttoptr i64 {self.expressions.text(_CALL)} to ptr")
-        operands = f"ptr {call}, ptr @name.{method}, ptr @name.LL, ptr {words}, i64 {len(items)}"
+        operands = ", ".join([f"ptr {call}", self._text(method), self._text(form), *map(" ".join, items)])
         result = writer.here(f"call ptr (ptr, ptr, ptr, ...) @PyObject_CallMethod({operands})")
         writer.jump_if(writer.here(f"icmp eq ptr {result}, null"), self.exit_label(INTERRUPTED), rare=True)
-        return result, words
+        return result
 
-    def _do(self, method: str, items: list[tuple[str, str]]) -> str:
-        result, words = self._call(method, items)
-        self.writer.line(f"call void @Py_DecRef(ptr {result})")
-        return words
+    def _do(self, method: str, items: list[tuple[str, str]], *, as_objects: bool = False) -> None:
+        self.writer.line(f"call void @Py_DecRef(ptr {self._call(method, items, as_objects=as_objects)})")
 
     def _place(self, buffer: Buffer, words: str, position: int) -> None:
         self.memory.places[buffer] = Place(Operand(self._read_word(words, position, "ptr"), False, self.writer.depth))
@@ -81,7 +83,8 @@ class _Plan(plan._Function):
     def other(self, statement: ir.Statement) -> None:
         match statement:
             case Start(count):
-                words = self._do("start", self._integers((constant(count), ZERO)))
+                words = self._pack(self._integers((ZERO, ZERO)))
+                self._do("start", [("i64", str(count)), ("ptr", words)])
                 self._place(SCALARS, words, 0)
                 self._place(FETCHED, words, 1)
             case Fetch():
@@ -99,7 +102,8 @@ class _Plan(plan._Function):
             case ir.Return(operands):
                 # The entry neither counts nor releases references to these owners, so the call holds them instead.
                 owners = [self._owner(each.buffer) for each in operands if isinstance(each, ir.Window)]
-                self._do("keep", [("ptr", owner) for owner in owners])
+                objects = (self.writer.here(f"getelementptr i8, ptr {owner}, i64 -1") for owner in owners)
+                self._do("keep", [("ptr", each) for each in objects], as_objects=True)
                 for owner in owners:
                     self.writer.line(f"call void @plait_release(ptr {owner})")
                 super().other(statement)
@@ -109,16 +113,18 @@ class _Plan(plan._Function):
     def _allocate(self, buffer: Buffer) -> None:
         place = self._cells(buffer)
         self._hand_over(place, "null")
-        array, words = self._call("reserve", self._integers((constant(buffer.dtype.itemsize), *buffer.shape)))
+        array = self._call("reserve", self._integers((constant(buffer.dtype.itemsize), *buffer.shape)))
         self._hand_over(place, self.writer.here(f"getelementptr i8, ptr {array}, i64 1"))
-        self._place(buffer, words, 0)
+        self._place(buffer, array, DATA_FIELD // 8)
 
     def _launch_kernel(self, launch: Launch) -> None:
-        head = (constant(self.numbers[launch]), constant(may_fail(launch.body)), *launch.expressions(), ZERO)
-        items = self._integers(head)
+        count = self.writer.here(f"add i64 {self.writer.here(f'load i64, ptr {self.launches}')}, 1")
+        self.writer.line(f"store i64 {count}, ptr {self.launches}")
+        items = [("i64", count)]
         for thing in parameters(launch):
             if isinstance(thing, Buffer):
                 items.append(("ptr", self._start_of(ir.Window(thing, ZERO, (), ()))))
             else:
                 items.append(("i64", self.expressions.text(to_word(thing))))
-        self._do("launch", items)
+        head = self._integers((constant(self.numbers[launch]), constant(may_fail(launch.body)), *launch.expressions()))
+        self._do("launch", [*head, ("ptr", self._pack([("ptr", self._pack(items))])), ("i64", count)])

@@ -16,17 +16,17 @@ from plait.gpu.analysis import (
     stores_in,
     trips,
 )
-from plait.gpu.spreading import ceiling, unflatten
-from plait.gpu.statements import WARP, Stride
+from plait.gpu.spreading import unflatten
+from plait.gpu.statements import WARP, Stride, ceiling
 from plait.gpu.teams import start_sums
 from plait.ir import index
 from plait.ir import statement as ir
 from plait.ir.bounds import slope
 from plait.ir.buffer import Buffer
-from plait.ir.expression import INT64, ZERO, Expr, Variable, apply, constant, node, product, walk
+from plait.ir.expression import INT64, TRUE, ZERO, Expr, Variable, apply, constant, node, product, walk
 from plait.ir.rewrite import Copier, Substitution, map_body
 
-COLUMN_THREADS = 1 << 17
+COLUMN_THREADS = 1 << 18
 _FEWEST_ROWS = 16  # in a thread's part of a column
 
 
@@ -137,13 +137,17 @@ def _tiled(nest: list[ir.For], outer: ir.For, staged: list[Expr]) -> ir.For:
     tiles = {each: counted(n := ceiling(trips(each), WARP), [], index.axis(n, "tile"), each) for each in (outer, last)}
     # One more column puts the elements of a column in different banks of shared memory.
     buffers = {load: Buffer(f"{load.value.name}_tile", load.dtype, [side, side + 1]) for load in staged}
-    down, along = index.axis(side), index.axis(side)
+    down, along, cell = index.axis(side), index.axis(side), index.axis(side * side)
 
     def over_tile(body: ir.Body, slow: Variable, fast: Variable) -> ir.Statement:
+        """A cell beyond the edge is filled from the last one, since a load with a condition would not be made early."""
         row, column = (each.start + tiles[each].variable * WARP + at for each, at in ((outer, down), (last, along)))
+        inside = (row < outer.stop) & (column < last.stop)
+        if body is fill:
+            row, column, inside = apply("minimum", row, outer.stop - 1), apply("minimum", column, last.stop - 1), TRUE
         named = [ir.Let(outer.variable, row), ir.Let(last.variable, column), *body]
-        inside = ir.If((row < outer.stop) & (column < last.stop), named)
-        return Copier({}).statement(counted(side, [counted(side, [inside], fast, last)], slow, last))
+        within = [ir.Let(slow, apply("right_shift", cell, WARP.bit_length() - 1)), ir.Let(fast, cell & WARP - 1)]
+        return Copier({}).statement(counted(side * side, [*within, ir.If(inside, named)], cell, last))
 
     def redirect(buffer: Buffer) -> Callable[..., Expr]:
         return lambda *at: buffers[load].load(along, down) if (load := buffer.load(*at)) in buffers else load

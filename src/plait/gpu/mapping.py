@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from plait.gpu import columns, loops, scans, scatters
+from plait.gpu import columns, long_rows, loops, scans, scatters
 from plait.gpu.analysis import Analysis, bound_in, is_known, loops_in, trips
 from plait.gpu.kernels import grid_kernel
-from plait.gpu.statements import Serial
+from plait.gpu.statements import Scan, Serial
 from plait.ir import index
 from plait.ir import statement as ir
 from plait.ir.expression import FALSE, Expr, Variable, product
@@ -51,10 +51,12 @@ class _Mapper:
 
     def _parallel(self, loop: ir.For) -> ir.Body | None:
         analysis = self.analysis
+        if isinstance(loop, Scan):
+            return self.body(scans.in_chunks(analysis, loop))
         if not loop.independent:
-            rewritten = scans.in_parallel(analysis, loop) or scatters.by_last_writer(analysis, loop)
+            rewritten = scatters.by_last_writer(analysis, loop)
             return None if rewritten is None else self.body(rewritten)
-        if (rewritten := self._distributed(loop)) is not None:
+        if (rewritten := self._distributed(loop) or long_rows.apart_from_row(analysis, loop)) is not None:
             return self.body(rewritten)
         if not analysis.fits_kernel(loop):
             return None
@@ -62,6 +64,8 @@ class _Mapper:
             return self.body(rewritten)
         if not analysis.can_spread(loop):
             return None
+        if (copying := scatters.into_copies(analysis, loop)) is not None:
+            return [ir.If(copying[0], grid_kernel(analysis, copying[1]), grid_kernel(analysis, loop))]
         nest = analysis.nest(loop)
         rows, length = product(map(trips, nest)), self._widest(nest[-1].body, bound_in([loop]))
         if length is None or nest[-1].across or length.is_constant:
@@ -83,7 +87,7 @@ class _Mapper:
         widest = None
         for loop in loops_in(body):
             count = product(map(trips, self.analysis.nest(loop)))
-            if self.analysis.can_spread(loop) and is_known(count, inner):
+            if self.analysis.can_share(loop) and is_known(count, inner):
                 widest = count if widest is None else index.maximum(widest, count)
         return widest
 

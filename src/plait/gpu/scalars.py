@@ -93,9 +93,7 @@ class _Placer:
         elif not (isinstance(statement, ir.Declare) and statement.buffer in self.registers):
             statement = statement.map_expressions(self._fetching(statement))
             self._flush_before(statement)
-            # cuBLAS and `print` do not look whether a kernel has failed.
-            self.result += [Fetch()] * (self.may_fail and isinstance(statement, ir.MatrixProduct))
-            self.result += [Fetch()] * isinstance(statement, ir.Print)
+            self.result += [Fetch()] * isinstance(statement, ir.Print)  # which must not follow a failure
             self.result.append(statement.map_blocks(self.block))
 
     def _can_wait(self, statement: ir.Statement) -> bool:

@@ -1,48 +1,66 @@
-"""Loops whose trips depend on each other only through a running count: count, scan and fill."""
+"""Loops whose trips depend on each other only through a running total. A team scans a row or a chunk with shuffles,
+and a whole vector is summed by chunks, scanned, and filled.
+"""
 
 from __future__ import annotations
 
-from dataclasses import replace
+import functools
+from dataclasses import fields, replace
+from typing import NamedTuple
 
+from plait.fusion.costs import is_small
 from plait.gpu.analysis import Analysis, counted, is_exclusive, loaded_in, may_fail, stores_in, trips
-from plait.gpu.spreading import ceiling, unflatten
+from plait.gpu.batches import BATCH
+from plait.gpu.spreading import unflatten
+from plait.gpu.statements import WARP, Scan, Serial, Stride, ceiling
+from plait.gpu.teams import Team, assign
 from plait.ir import index
 from plait.ir import statement as ir
 from plait.ir.buffer import Buffer
-from plait.ir.combiner import ADD
-from plait.ir.expression import INT64, ONE, ZERO, Expr, Variable, apply, cast, constant
-from plait.ir.rewrite import Copier, Substitution
-from plait.schedule.loops import declared_in, has_loop
+from plait.ir.combiner import Combiner
+from plait.ir.expression import INT64, ONE, ZERO, Expr, Variable, apply, cast, constant, select
+from plait.ir.rewrite import Copier, Substitution, substitute
+from plait.schedule.loops import declared_in, map_loops
 
-_SHORTEST_CHUNK = 16
-_LEVELS = (1 << 16, 1 << 8)  # the most chunks of the loop, and of the scan over their counts
+SHORTEST_CHUNK = 2048
+MOST_CHUNKS = 8192  # enough to fill a GPU, and few enough for one block to scan their totals
+_OPERATIONS = ("add", "multiply", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor")
+
+
+class _Running(NamedTuple):
+    """Each trip does `total = operation(total, term)`."""
+
+    total: Buffer
+    operation: str
+    term: Expr
+
+    @property
+    def nothing(self) -> Expr:
+        is_sum = self.operation == "add" and self.total.dtype.kind == "f"  # 0.0 would lose the sign of -0.0
+        return constant(-0.0, self.total.dtype) if is_sum else Combiner(self.operation).identity([self.total.dtype])[0]
+
+
+def _as_scan(loop: ir.For) -> Scan:
+    return Scan(**{**{field.name: getattr(loop, field.name) for field in fields(loop)}, "independent": False})
 
 
 def lower_compactions(program: ir.Program) -> ir.Program:
-    """Each selected element learns its place from a running count, which `in_parallel` finds."""
+    """Each selected element learns its place from a running count."""
 
     def lower(statement: ir.Statement) -> ir.Body:
         if not isinstance(statement, ir.Compact):
             return [statement.map_blocks(visit)]
         mask, cursor = statement.mask, Buffer("selected", INT64)
         axes = [counted(extent, [], index.axis(extent), statement) for extent in mask.shape]
-        flat, ranks = index.axis(mask.size), Buffer("ranks", INT64, [mask.size])
-        names, selected = unflatten(flat, axes), mask.load(*(axis.variable for axis in axes))
-        count: ir.Body = [
-            *names,
-            ir.Store((ranks,), (flat,), (cursor.load(),)),
-            ir.Store((cursor,), (), (cursor.load() + cast(selected, INT64),)),
-        ]
+        flat = index.axis(mask.size)
+        selected = mask.load(*(axis.variable for axis in axes))
         fill: ir.Body = [
-            ir.Store((buffer,), (ranks.load(flat),), (cast(axis.variable, buffer.dtype),))
+            ir.Store((buffer,), (cursor.load(),), (cast(axis.variable, buffer.dtype),))
             for buffer, axis in zip(statement.positions, axes)
         ]
-        return [
-            *map(ir.Declare, (cursor, ranks)),
-            ir.Store((cursor,), (), (ZERO,)),
-            replace(counted(mask.size, count, flat, statement), independent=False),
-            Copier({}).statement(counted(mask.size, [*names, ir.If(selected, fill)], flat, statement)),
-        ]
+        count = ir.Store((cursor,), (), (cursor.load() + cast(selected, INT64),))
+        loop = counted(mask.size, [*unflatten(flat, axes), ir.If(selected, fill), count], flat, statement)
+        return [ir.Declare(cursor), ir.Store((cursor,), (), (ZERO,)), _as_scan(loop)]
 
     def visit(body: ir.Body) -> ir.Body:
         return [new for old in body for new in lower(old)]
@@ -50,65 +68,102 @@ def lower_compactions(program: ir.Program) -> ir.Program:
     return replace(program, body=visit(program.body))
 
 
-def _increment(analysis: Analysis, loop: ir.For) -> tuple[Buffer, Expr] | None:
-    """The integer register that the loop carries, and what a trip adds to it. Integer sums are exact in any order."""
-    own, stores = declared_in(loop.body), stores_in(loop.body)
-    carried = {b for store in stores for b in store.buffers if analysis.is_register(b) and b not in own}
+def find_scans(program: ir.Program) -> ir.Program:
+    analysis = Analysis(program)
+    return map_loops(program, lambda loop: [_as_scan(loop) if _is_scan(analysis, loop) else loop])
+
+
+def _is_scan(analysis: Analysis, loop: ir.For) -> bool:
+    """Integers are exact in any order. Floats may change theirs in `cumsum`, but not in the user's own loop."""
     straight = all(isinstance(each, ir.Let | ir.Store | ir.Declare) for each in loop.body)
-    if len(carried) != 1 or not straight or has_loop(loop.body) or may_fail(loop.body):
-        return None
-    [cursor] = carried
+    if loop.independent or not straight or is_small(trips(loop)) or may_fail(loop.body):
+        return False
     written = analysis.memory_written(loop.body)
     touched = loaded_in(loop.body) | written
-    if cursor.dtype.kind not in "iu" or not written.isdisjoint(loaded_in(loop.body)):
-        return None
+    if not written.isdisjoint(loaded_in(loop.body)) or written & declared_in(loop.body):
+        return False
     if any(analysis.aliases.of(buffer) & touched != {buffer} for buffer in written):
+        return False
+    if not all(is_exclusive(loop, store) for store in stores_in(loop.body) if store.buffers[0] in written):
+        return False
+    running = _running(analysis, loop)
+    if running is None or running.total in loop.stop.buffers or written & loop.stop.buffers:
+        return False
+    dtype = running.total.dtype
+    return dtype.kind in "iu" or (dtype.kind == "f" and dtype.itemsize >= 4 and loop.generated)
+
+
+def _running(analysis: Analysis, loop: ir.For) -> _Running | None:
+    own = declared_in(loop.body)
+    carried = {each for each in ir.buffers_written(loop.body) if analysis.is_register(each) and each not in own}
+    if len(carried) != 1:
         return None
-    if not all(is_exclusive(loop, store) for store in stores if store.buffers[0] in written):
-        return None
-    before = Variable("before", cursor.dtype)
+    [total] = carried
+    before = Variable("before", total.dtype)
     variables: dict[Variable, Expr] = {}
-    registers: dict[Buffer, Expr] = {cursor: before}
+    registers: dict[Buffer, Expr] = {total: before}
     for each in loop.body:
         now = Substitution(variables, {b: lambda value=value: value for b, value in registers.items()})
         if isinstance(each, ir.Let):
             variables[each.variable] = now(each.value)
-        elif isinstance(each, ir.Store) and each.buffers[0] not in written:
+        elif isinstance(each, ir.Store) and analysis.is_register(each.buffers[0]):
             values = each.combiner.combine([b.load() for b in each.buffers], each.values) if each.combiner else None
             registers.update(zip(each.buffers, map(now, values or each.values)))
-    after = registers[cursor]
-    is_sum = after.op == "add" and before in after.args
-    step = after.args[after.args[0] is before] if is_sum else after - before
-    return None if before in step.variables or not own.isdisjoint(step.buffers) else (cursor, step)
+    after = registers[total]
+    if after.op in _OPERATIONS and before in after.args:
+        operation, term = after.op, after.args[after.args[0] is before]
+    else:
+        operation, term = "add", after - before
+    return None if before in term.variables or not own.isdisjoint(term.buffers) else _Running(total, operation, term)
 
 
-def in_parallel(analysis: Analysis, loop: ir.For, levels: tuple[int, ...] = _LEVELS) -> ir.Body | None:
-    """Sums the increments of each chunk, scans those sums, and runs every chunk from its own starting count."""
-    found = _increment(analysis, loop) if levels and loop.whole is None else None
-    if found is None:
-        return None
-    cursor, step = found
+def by_team(analysis: Analysis, loop: Scan, team: Team) -> ir.Statement:
+    """Every thread ends with the same total."""
+    running = _running(analysis, loop)
+    assert running is not None
+    total, width = running.total, apply("minimum", team.size, WARP)
+    first, within = Variable("first"), team.lane & width - 1
+    positions = [first + (team.lane - within) * BATCH + width * number + within for number in range(BATCH)]
+    terms = [Buffer("term", total.dtype) for _ in positions]
+    loads, work = ir.Body(), ir.Body()
+    for position, term in zip(positions, terms):
+        inside, copier = apply("less", position, loop.stop), Copier({loop.variable: position})
+        value = substitute(running.term, {loop.variable: select(inside, position, first)})
+        loads += [ir.Declare(term), *assign((term,), (select(inside, value, running.nothing),))]
+        copier.buffers[total], copier.change.loads[total] = term, term.load
+        work.append(ir.If(inside, copier.body(loop.body)))
+    scan = team.scan(terms, total, functools.partial(apply, running.operation), running.nothing)
+    return Stride([*loads, *scan, *work], first, loop.start, loop.stop, step=team.size * BATCH, lines=loop.lines)
+
+
+def in_chunks(analysis: Analysis, loop: Scan) -> ir.Body:
+    """Totals each chunk, scans those totals, and runs every chunk from its own start."""
+    running = _running(analysis, loop)
+    assert running is not None
+    total = running.total
     size, count = Variable("chunk_size", INT64, ONE), Variable("chunks", INT64, ZERO)
-    chunk, starts = index.axis(count, "chunk"), Buffer("starts", cursor.dtype, [count])
-    start = loop.start + chunk * size
-    piece = replace(loop, start=start, stop=apply("minimum", start + size, loop.stop), whole=loop.stop)
+    chunk, step = index.axis(count, "chunk"), Variable("step", INT64, ZERO)
+    sums, starts = (Buffer(name, total.dtype, [count]) for name in ("sums", "starts"))
+    length = apply("minimum", size, trips(loop) - chunk * size)
 
-    def each_chunk(first: Expr, body: ir.Body, *after: ir.Statement) -> ir.Statement:
-        own = [ir.Declare(cursor), ir.Store((cursor,), (), (first,)), replace(piece, body=body), *after]
-        return Copier({}).statement(counted(count, own, chunk, loop))
+    def piece(body: ir.Body) -> ir.For:
+        return counted(length, Copier({loop.variable: loop.start + chunk * size + step}).body(body), step, loop)
 
-    sums = Buffer("sums", cursor.dtype, [count])
+    def each_chunk(first: Expr, *body: ir.Statement) -> ir.Statement:
+        return Copier({}).statement(
+            counted(count, [ir.Declare(total), *assign((total,), (first,)), *body], chunk, loop)
+        )
+
+    adding = ir.Store((total,), (), (running.term,), Combiner(running.operation))
     scan: ir.Body = [
-        ir.Store((starts,), (chunk,), (cursor.load(),)),
-        ir.Store((cursor,), (), (cursor.load() + sums.load(chunk),)),
+        ir.Store((starts,), (chunk,), (total.load(),)),
+        ir.Store((total,), (), (apply(running.operation, total.load(), sums.load(chunk)),)),
     ]
-    middle = replace(counted(count, scan, chunk, loop), independent=False)
-    adding = ir.Store((cursor,), (), (step,), ADD)
     return [
-        ir.Let(size, apply("maximum", ceiling(trips(loop), levels[0]), _SHORTEST_CHUNK)),
+        ir.Let(size, ceiling(index.maximum(trips(loop), 1), MOST_CHUNKS * SHORTEST_CHUNK) * SHORTEST_CHUNK),
         ir.Let(count, ceiling(trips(loop), size)),
         *map(ir.Declare, (sums, starts)),
-        each_chunk(constant(0, cursor.dtype), [adding], ir.Store((sums,), (chunk,), (cursor.load(),))),
-        *(in_parallel(analysis, middle, levels[1:]) or [replace(middle, whole=count)]),
-        each_chunk(starts.load(chunk), loop.body),
+        each_chunk(running.nothing, piece([adding]), ir.Store((sums,), (chunk,), (total.load(),))),
+        Serial([_as_scan(counted(count, scan, chunk, loop))]),
+        each_chunk(starts.load(chunk), _as_scan(piece(loop.body))),
     ]

@@ -11,7 +11,7 @@ from plait.gpu.columns import interchange_recurrences
 from plait.gpu.mapping import map_to_kernels
 from plait.gpu.products import offer_to_cublas
 from plait.gpu.scalars import place_scalars
-from plait.gpu.scans import lower_compactions
+from plait.gpu.scans import find_scans, lower_compactions
 from plait.ir.statement import Program
 from plait.schedule.dependence import find_independent_loops
 from plait.schedule.domains import split_axes
@@ -27,7 +27,7 @@ def stages(program: Program) -> Iterator[tuple[str, Program]]:
     program = map_loops(program, lambda loop: [replace(loop, work=None)])  # which marks one for the thread pool
     program = carry_in_registers(find_independent_loops(lower_compactions(program)))
     program = interchange_recurrences(build_loop_nests(split_axes(program)))
-    program = scalarize(merge_contiguous_loops(program))
+    program = find_scans(scalarize(merge_contiguous_loops(program)))
     yield "loops", program
 
     analysis = Analysis(program)

@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 
 from plait.gpu.device import Kernel, Matrix
+from plait.gpu.device_code import OPAQUE
 from plait.gpu.errors import DeviceError
 from plait.gpu.ptx import optimised
 from plait.gpu.statements import MOST_THREADS, SHARED_BYTES
@@ -88,6 +89,7 @@ def simulated_code(kernels: str) -> bytes:
         (r"call void @llvm\.nvvm\.barrier\.cta\.sync\.all\(i32 0\)", lambda _: meet("0")),
         (r"call void @llvm\.nvvm\.bar\.warp\.sync\(i32 (\S+)\)", lambda call: meet(call[1])),
         (r"(\S+) = call i32 @llvm\.nvvm\.shfl\.sync\.idx\.i32\(i32 (\S+), i32 (\S+), i32 (\S+), i32 31\)", shuffle),
+        (re.escape(OPAQUE), 'asm "", "=r,0"'),
         (r' syncscope\("device"\)', ""),
         (r"(alloca <.*>), align 8", r"\1"),  # a register that lives in a frame needs its natural alignment
         (_ACCESS, access),
@@ -122,7 +124,7 @@ class Simulator:
         module = LoadedCode(code)
         return functools.cache(lambda number: functools.partial(self._launch, module, f"kernel{number}"))
 
-    def _launch(self, module: LoadedCode, name: str, _: int, blocks: int, threads: int, size: int, words: int) -> None:
+    def _launch(self, module: LoadedCode, name: str, _: int, blocks: int, threads: int, size: int, at: int) -> None:
         if not (0 < blocks < 2**31 and 0 < threads <= MOST_THREADS and 0 <= size <= SHARED_BYTES):
             raise DeviceError(f"{name} cannot have {blocks} blocks of {threads} threads and {size} shared bytes")
         order = os.environ.get("PLAIT_SIM_ORDER") or "forward"
@@ -130,7 +132,7 @@ class Simulator:
             raise ValueError(f"PLAIT_SIM_ORDER must be forward or reverse, not {order!r}")
         run, kernel, table = _RUN_BLOCK(module.address("run_block")), module.address(name), self._table.ctypes.data
         flip, shared = (threads - 1) * (order == "reverse"), self.allocate(size, 0)
-        memory = self._bytes(shared, size)
+        memory, words = self._bytes(shared, size), ctypes.c_void_p.from_address(at)
         try:
             with self._lock:
                 for block in range(blocks)[:: -1 if order == "reverse" else 1]:

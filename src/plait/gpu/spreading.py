@@ -8,13 +8,14 @@ from dataclasses import replace
 
 from plait.fusion.costs import cost
 from plait.gpu.analysis import Analysis, Sums, bound_in, is_exclusive, may_fail, stores_in, trips
-from plait.gpu.statements import Atomic, Stride
+from plait.gpu.batches import in_groups, suits_batches
+from plait.gpu.statements import WARP, Atomic, Stride, ceiling
 from plait.ir import index
 from plait.ir import statement as ir
 from plait.ir.bounds import slope
 from plait.ir.buffer import Buffer
 from plait.ir.expression import INT64, ZERO, Expr, Variable, apply, constant, node, product, walk
-from plait.ir.rewrite import Renaming
+from plait.ir.rewrite import Renaming, substitute
 from plait.schedule.loops import declared_in
 
 _ACCESS_BYTES = 16
@@ -31,11 +32,6 @@ def with_private_sums(loop: ir.For, sums: Sums) -> tuple[ir.For, Sums]:
     return replace(loop, body=[renaming(each) for each in loop.body]), private
 
 
-def ceiling(dividend: Expr, divisor: Expr | int) -> Expr:
-    """Of an integer that is not negative, by one that is positive."""
-    return node("quotient", INT64, (dividend + divisor - 1, ZERO + divisor))
-
-
 def unflatten(position: Expr, loops: list[ir.For]) -> ir.Body:
     """Binds the variables of a nest for the trip at this position in row-major order."""
     names: ir.Body = []
@@ -49,8 +45,9 @@ def unflatten(position: Expr, loops: list[ir.For]) -> ir.Body:
 class Spread:
     """`body` is one of `count` trips, with atomic stores wherever two trips may meet."""
 
-    def __init__(self, analysis: Analysis, loop: ir.For) -> None:
+    def __init__(self, analysis: Analysis, loop: ir.For, team: Expr | None = None) -> None:
         self.loops = analysis.nest(loop)
+        self.length = product(map(trips, self.loops))  # before several become one trip
         contended = {
             store
             for store in stores_in(loop.body)
@@ -60,6 +57,9 @@ class Spread:
         last = self.loops[-1] = replace(self.loops[-1], body=_with_atomics(self.loops[-1].body, contended))
         if (lanes := _lanes(analysis, last)) > 1:
             self.loops[-1] = _in_pieces(last, lanes)
+        elif suits_batches(analysis, last):
+            alone = constant(WARP) if len(self.loops) == 1 else None
+            self.loops[-1] = in_groups(analysis, last, alone if team is None else index.minimum(team, WARP))
         self.body, self.across = self.loops[-1].body, last.across
         self.count = product(map(trips, self.loops))
 
@@ -82,7 +82,10 @@ def _with_atomics(body: ir.Body, contended: set[ir.Store]) -> ir.Body:
 
 
 def _lanes(analysis: Analysis, loop: ir.For) -> int:
-    """How many trips fill a 16-byte access, if the body is short and only streams through memory."""
+    """How many trips fill a 16-byte access, if the body is short and only streams through memory.
+
+    Only if it starts as the arrays do. Rows seldom do, and a vector that is out of line moves element by element.
+    """
     straight = all(isinstance(each, ir.Store | ir.Let | ir.Declare) for each in loop.body)
     if not straight or not all(analysis.is_register(each.buffer) for each in loop.body if isinstance(each, ir.Declare)):
         return 1
@@ -94,6 +97,9 @@ def _lanes(analysis: Analysis, loop: ir.For) -> int:
         offset = access.value.offset(access.args)
         step = slope(offset, loop.variable)
         if step not in (ZERO, constant(access.dtype.itemsize)) or inner & offset.variables or own & offset.buffers:
+            return 1
+        start = substitute(offset, {loop.variable: loop.start})
+        if step is not ZERO and index.exact_quotient(start, constant(_ACCESS_BYTES)) is None:
             return 1
         sizes += [access.dtype.itemsize] * (step is not ZERO)
     return min(_ACCESS_BYTES // max(sizes, default=_ACCESS_BYTES), _MOST_LANES)

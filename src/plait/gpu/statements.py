@@ -18,9 +18,11 @@ from plait.ir.expression import (
     DType,
     Expr,
     Variable,
+    apply,
     bitcast,
     cast,
     constant,
+    node,
 )
 from plait.ir.printer import Printer
 
@@ -35,6 +37,13 @@ SHARED = Buffer("shared", UINT8, [constant(SHARED_BYTES)], kind="reference")
 SCALARS = Buffer("scalars", UINT64, [constant(2**31)], kind="reference")
 FETCHED = Buffer("fetched", UINT64, SCALARS.shape, kind="reference")  # the host's copy
 STATUS_WORDS = 2
+
+
+def ceiling(dividend: Expr, divisor: Expr | int) -> Expr:
+    """Of an integer that is not negative, by one that is positive."""
+    if isinstance(divisor, int) and divisor.bit_count() == 1:
+        return apply("right_shift", dividend + divisor - 1, divisor.bit_length() - 1)
+    return node("quotient", INT64, (dividend + divisor - 1, ZERO + divisor))
 
 
 def to_word(value: Expr) -> Expr:
@@ -109,15 +118,26 @@ class Guarded(Nest):
 
 @dataclass(eq=False)
 class Stride(ir.For):
-    """One thread's share of a loop."""
+    """One thread's share of a loop. With `once`, that is at most its first trip."""
 
     step: Expr = ONE
+    once: bool = False
 
     def expressions(self) -> tuple[Expr, ...]:
         return self.start, self.stop, self.step
 
     def map_expressions(self, change: Callable[[Expr], Expr]) -> ir.Statement:
         return replace(self, start=change(self.start), stop=change(self.stop), step=change(self.step))
+
+
+@dataclass(eq=False)
+class Scan(ir.For):
+    """A loop whose trips depend on each other only through a running total, which may be formed in any order."""
+
+
+@dataclass(eq=False)
+class Issue(ir.Statement):
+    """Keeps LLVM from moving the loads before it down to their uses."""
 
 
 @dataclass(eq=False)
@@ -149,7 +169,7 @@ class _Printer(Printer):
                 return f"{self.expression(variable)} = shuffle({operands})"
             case Stride():
                 return f"for {self.expression(statement.variable)} in range({operands}):"
-            case Nest() | Start() | Fetch() | Sync():
+            case Nest() | Start() | Fetch() | Sync() | Issue():
                 return f"{type(statement).__name__.lower()} {operands}".strip() + ":" * bool(statement.blocks())
         return super().header(statement)
 

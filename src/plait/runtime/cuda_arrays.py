@@ -6,6 +6,8 @@ NumPy reads and writes DLPack capsules and minds their lifetimes. Only the devic
 from __future__ import annotations
 
 import ctypes
+import functools
+import sys
 from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
@@ -16,12 +18,15 @@ from plait.runtime.support import python_function
 
 CPU, CUDA, CUDA_MANAGED = 1, 2, 13  # DLPack's device types
 _DEVICE_FIELD = {b"dltensor": 8, b"dltensor_versioned": 40}  # its offset in each kind of capsule
+DATA_FIELD = object.__basicsize__  # where a NumPy array keeps its address
+_ADDRESS_SPACE: Any = (ctypes.c_char * (sys.maxsize - 1)).from_address(1)  # NumPy takes a null buffer for none
 
 
 class DeviceArray(np.ndarray[Any, Any]):
     """A layout over device addresses. Its elements must never be read or written on the host."""
 
     source: Any = None  # the caller's array
+    owner: Any = None  # what keeps its memory
 
     def __repr__(self) -> str:
         return f"<{self.dtype}{list(self.shape)} on a device>"
@@ -30,13 +35,19 @@ class DeviceArray(np.ndarray[Any, Any]):
 
     @property
     def address(self) -> int:
-        return int(self.__array_interface__["data"][0])
+        return ctypes.c_size_t.from_address(id(self) + DATA_FIELD).value
 
 
 def device_array(owner: object, address: int, dtype: np.dtype[Any], shape: Any, strides: Any) -> DeviceArray:
     """A layout that keeps `owner` alive."""
-    interface = {"version": 3, "data": (address, False), "typestr": dtype.str, "shape": shape, "strides": strides}
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(DeviceArray)
+    array = DeviceArray(shape, dtype, _ADDRESS_SPACE, (address or 1) - 1, strides)
+    array.owner = owner
+    return array
+
+
+def plain_array(address: int, dtype: np.dtype[Any], shape: Any, strides: Any) -> np.ndarray[Any, Any]:
+    """For the entry alone: printing it would crash."""
+    return np.ndarray(shape, dtype, _ADDRESS_SPACE, (address or 1) - 1, strides)
 
 
 def _writeable(array: DeviceArray) -> DeviceArray:
@@ -52,9 +63,12 @@ def cuda_ordinal(value: Any) -> int | None:
     return None
 
 
+_python_function = functools.cache(python_function)
+
+
 def _device_field(capsule: object) -> ctypes.Array[ctypes.c_int32]:
-    name = python_function("PyCapsule_GetName", ctypes.c_char_p, ctypes.py_object)(capsule)
-    tensor = python_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(capsule, name)
+    name = _python_function("PyCapsule_GetName", ctypes.c_char_p, ctypes.py_object)(capsule)
+    tensor = _python_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(capsule, name)
     return (ctypes.c_int32 * 2).from_address(tensor + _DEVICE_FIELD[name])
 
 
