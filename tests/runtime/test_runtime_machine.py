@@ -170,9 +170,7 @@ def test_pieces_link_to_each_other_whoever_compiles_them(threads):
         pieces.add("define double @f0(double %x) {\nret double %x\n}")
         for n in range(1, 9):
             body = f"%y = call double @f{n - 1}(double %x)\n%z = fadd double %y, {n}.0\nret double %z"
-            pieces.add(
-                f"declare double @f{n - 1}(double)\ndefine double @f{n}(double %x) {{\n{body}\n}}", optimise=n < 5
-            )
+            pieces.add(f"declare double @f{n - 1}(double)\ndefine double @f{n}(double %x) {{\n{body}\n}}", level=n % 2)
         body = "%x = load double, ptr %in\n%y = call double @f8(double %x)\nstore double %y, ptr %out\nret i32 0"
         pieces.add(f"declare double @f8(double)\ndefine i32 @plan(ptr %in, ptr %out, ptr %call) {{\n{body}\n}}")
         assert runtime.load_plan(pieces.result(), [FLOAT], [[FLOAT]])(0.5) == (0, 36.5)

@@ -41,11 +41,12 @@ def generate_module(program: ir.Program, target: Target) -> str:
 def generate_pieces(program: ir.Program, target: Target, pieces: Pieces) -> None:
     """The same in several modules. Each is handed over as soon as it is written, for another core to compile."""
     module = _Module(program, target, pieces)
-    plan, optimise = _plan(module, program), not _only_launches(program.body)
-    if not optimise:
+    plan = _plan(module, program)
+    if _only_launches(program.body):
         module.hand_over_kernels()
-    module.functions.append(plan)
-    pieces.add(module.text(), optimise=optimise, is_last=True)
+        pieces.add(module.text() + plan, passes=["sroa"], level=0, is_last=True)
+    else:
+        pieces.add(module.text() + plan, is_last=True)
 
 
 def _plan(module: _Module, program: ir.Program) -> str:

@@ -187,7 +187,7 @@ def node(op: str, dtype: DType, args: tuple[Expr, ...], value: Any = None) -> Ex
 
 
 def sweep() -> None:
-    """Lets go of the nodes that nothing else uses. The newest go first, as a key is often all that holds an older one."""
+    """Lets go of the nodes that nothing uses. The newest go first, as a key is often all that holds an older one."""
     global _next_sweep
     _recent.clear()
     keys = list(_interned)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -43,7 +44,7 @@ class Emission:
                 shared_machine(*self._settings, number)
             _waiting.extend([self] if numbers else [])
             if idle := [number for number in numbers if number not in _helpers or not _helpers[number].is_alive()]:
-                helper = threading.Thread(target=_help, args=idle[:1], name="plait compiler")
+                helper = threading.Thread(target=_help, args=(idle[0], _other_cpus()), name="plait compiler")
                 with suppress(RuntimeError):  # no more threads can be started
                     helper.start()
                     _helpers[idle[0]] = helper
@@ -86,7 +87,15 @@ class Emission:
             self._resources.close()
 
 
-def _help(number: int) -> None:
+def _other_cpus() -> set[int]:
+    """In a virtual machine, Linux may leave a new thread on its parent's CPU although another is idle."""
+    return os.sched_getaffinity(0) - {ctypes.pythonapi.sched_getcpu()} if sys.platform == "linux" else set()
+
+
+def _help(number: int, cpus: set[int]) -> None:
+    if cpus:
+        with suppress(OSError):
+            os.sched_setaffinity(0, cpus)
     with suppress(IndexError):
         while True:
             _waiting.popleft().run(number)
@@ -115,8 +124,8 @@ class Pieces:
     def __init__(self) -> None:
         self._emissions: list[Emission] = []
 
-    def add(self, llvm_text: str, *, optimise: bool = True, is_last: bool = False) -> None:
-        self._emissions.append(Emission(llvm_text) if optimise else Emission(llvm_text, passes=("sroa",), level=0))
+    def add(self, llvm_text: str, *, passes: Sequence[str] = PASSES, level: int = LEVEL, is_last: bool = False) -> None:
+        self._emissions.append(Emission(llvm_text, passes=passes, level=level))
         if not is_last:
             self._emissions[-1].start()
 

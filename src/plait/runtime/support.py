@@ -34,15 +34,6 @@ _NUMPY_FUNCTIONS = {"Scalar": 60, "NewCopy": 85, "NewFromDescr": 94, "EquivTypes
 _PLACEMENT = "placement.ll" if sys.platform == "linux" else "no_placement.ll"
 _CORE_FILES = ("memory.ll", "call.ll", "entry.ll", "export.ll", "dispatch.ll", "steps.ll", "team.ll", _PLACEMENT)
 _CORE_KEY = f"support {_CORE_FILES} {CONSTANTS}"
-# Only what every call runs is optimised. That saves 50 ns a call, and compiles in the time that Python takes to get
-# to the first kernel.
-_INLINED = "unpack has_rank_and_dtype export export_slot export_array release_outputs is_dense header_of spare_for"
-_OPTIMISED = "choose call_jitted is_current try_variants run_variant run_plan drop new_array wrap_block allocate"
-_ATTRIBUTES = dict.fromkeys(
-    f"{_OPTIMISED} handler_free plait_reserve plait_retain plait_release plait_launch plait_threads".split(), ""
-)
-_ATTRIBUTES |= dict.fromkeys(_INLINED.split(), " alwaysinline")
-_DEFINITION = re.compile(r"define [^@]*@(\w+)[^{]* nounwind")
 _HALF_FUNCTIONS = ("__extendhfsf2", "__truncsfhf2", "__truncdfhf2")
 _ADDRESS = r"([%@]\w+)(?:->(\w+)\.(\w+)|\[(%?\w+)\])"
 
@@ -109,10 +100,8 @@ def _load(key: str, build: Callable[[], bytes], exports: Iterable[str]) -> Loade
 def _core_emission() -> Emission:
     pause = "call void @llvm.x86.sse2.pause()" if host_target().triple.startswith("x86_64") else ""
     prelude = f"define internal void @pause() nounwind {{\n{pause}\nret void\n}}\n"
-    source = _DEFINITION.sub(
-        lambda found: found[0] + _ATTRIBUTES.get(found[1], " optnone noinline"), _source(*_CORE_FILES)
-    )
-    return Emission(prelude + source, passes=("always_inliner",))
+    # Optimising even the hottest half would treble the 17 ms that this takes, to save 30 ns a call.
+    return Emission(prelude + _source(*_CORE_FILES), passes=(), level=0)
 
 
 @_once
