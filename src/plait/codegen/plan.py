@@ -85,7 +85,7 @@ def _only_launches(body: ir.Body) -> bool:
 class _Module:
     def __init__(self, program: ir.Program, target: Target, pieces: Pieces | None = None) -> None:
         self.target, self.aliases, self.pieces = target, Aliases(program), pieces
-        self.kernel_count = 0
+        self.kernels: dict[str, str] = {}  # names by text, as the checks of several sparse inputs are alike
         self.declarations: dict[str, None] = {}
         self.functions: list[str] = []
         statements = list(ir.every_statement(program.body))
@@ -95,11 +95,11 @@ class _Module:
         return "\n\n".join([DECLARATIONS + "\n".join(self.declarations), *self.functions]) + "\n"
 
     def add_kernel(self, kernel: _Function) -> str:
-        name = f"@kernel{self.kernel_count}"
-        self.kernel_count += 1
-        self.functions.append(
-            kernel.finish(f"define i32 {name}(ptr %context, i64 %chunk, ptr %call) noinline nounwind")
-        )
+        text = kernel.finish("(ptr %context, i64 %chunk, ptr %call) noinline nounwind")
+        if text in self.kernels:
+            return self.kernels[text]
+        name = self.kernels[text] = f"@kernel{len(self.kernels)}"
+        self.functions.append(f"define i32 {name}{text}")
         if sum(text.count("\n") for text in self.functions) >= _PIECE_LINES:
             self.hand_over_kernels()
         return name
@@ -107,8 +107,8 @@ class _Module:
     def hand_over_kernels(self) -> None:
         if self.pieces is not None and self.functions:
             self.pieces.add(self.text())
-            for number in range(self.kernel_count - len(self.functions), self.kernel_count):
-                self.declarations[f"declare i32 @kernel{number}(ptr, i64, ptr) nounwind"] = None
+            for name in [*self.kernels.values()][-len(self.functions) :]:
+                self.declarations[f"declare i32 {name}(ptr, i64, ptr) nounwind"] = None
             self.functions = []
 
 
