@@ -175,16 +175,31 @@ def _libm(builder: _Builder, expr: Expr, *operands: _Value) -> _Value:
     function = f"{element} @{expr.value}{'f' if expr.dtype.itemsize == 4 else ''}"
     writer.declare(f"declare {function}({', '.join([element] * len(operands))}) nounwind")
 
-    def call(scalars: list[str]) -> str:
-        return writer.value(f"call {function}({', '.join(f'{element} {scalar}' for scalar in scalars)})")
-
+    arguments = ", ".join(map(builder.typed, operands))
     if builder.lanes == 1:
-        return _Value(call([operand.text for operand in operands]), expr.dtype)
-    result = _Value("poison", expr.dtype)
-    for lane in range(builder.lanes):
-        scalar = call([writer.value(f"extractelement {builder.typed(operand)}, i32 {lane}") for operand in operands])
-        result = builder.emit(f"insertelement {builder.typed(result)}, {element} {scalar}, i32 {lane}", expr.dtype)
-    return result
+        return builder.emit(f"call {function}({arguments})", expr.dtype)
+    # A loop in a function of its own: a call for each lane, written out, takes LLVM a tenth of a millisecond.
+    vector, numbers = builder.type(expr.dtype), range(len(operands))
+    each_lane = f"{vector} @lanes{builder.lanes}_{function.rpartition('@')[2]}"
+    lines = [
+        f"define internal {each_lane}({', '.join(f'{vector} %x{k}' for k in numbers)}) noinline nounwind {{",
+        "entry:",
+        "br label %next",
+        "next:",
+        "%lane = phi i32 [0, %entry], [%following, %next]",
+        f"%before = phi {vector} [poison, %entry], [%after, %next]",
+        *(f"%scalar{k} = extractelement {vector} %x{k}, i32 %lane" for k in numbers),
+        f"%result = call {function}({', '.join(f'{element} %scalar{k}' for k in numbers)})",
+        f"%after = insertelement {vector} %before, {element} %result, i32 %lane",
+        "%following = add i32 %lane, 1",
+        f"%finished = icmp eq i32 %following, {builder.lanes}",
+        "br i1 %finished, label %done, label %next",
+        "done:",
+        f"ret {vector} %after",
+        "}",
+    ]
+    writer.declare("\n".join(lines))
+    return builder.emit(f"call {each_lane}({arguments})", expr.dtype)
 
 
 def _bitcast(builder: _Builder, expr: Expr, value: _Value) -> _Value:

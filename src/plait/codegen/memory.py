@@ -18,10 +18,10 @@ from plait.ir.bounds import slope
 from plait.ir.buffer import Buffer
 from plait.ir.expression import BOOL, INT64, ZERO, DType, Expr, Terms, polynomial, terms
 from plait.runtime import Target
+from plait.schedule.large_results import CACHE_LINE
 from plait.schedule.vectors import WIDEST_INTERLEAVING
 
 _SHUFFLED = 3  # up to this period, whole vectors are cheaper to take apart than runs are to transpose
-_CACHE_LINE = 64
 _BYTE = np.dtype(np.uint8)
 
 
@@ -53,6 +53,7 @@ class Address(NamedTuple):
     base: Expr
     shift: int
     step: Expr | None
+    streams: Expr | None = None  # when a store should go past the cache
 
     @property
     def period(self) -> int:
@@ -194,6 +195,21 @@ class Memory:
     def _write(self, pointer: Operand, value: Operand, dtype: DType, length: int) -> None:
         self.writer.line(f"store {llvm_type(dtype, length)} {value.text}, ptr {pointer.text}, align 1")
 
+    def _write_run(self, address: Address, value: Operand, dtype: DType, length: int) -> None:
+        writer, pointer = self.writer, self._start(address)
+        if address.streams is None or length * dtype.itemsize % CACHE_LINE:
+            self._write(pointer, value, dtype, length)
+            return
+        wanted, end = self.evaluate(address.streams), writer.label()
+        refused = writer.pure(f"select i1 {wanted.text}, i64 0, i64 1", wanted).text
+        within = writer.here(f"and i64 {writer.here(f'ptrtoint ptr {pointer.text} to i64')}, {CACHE_LINE - 1}")
+        with writer.when(writer.here(f"icmp eq i64 {writer.here(f'or i64 {within}, {refused}')}, 0")):
+            kind = llvm_type(dtype, length)
+            writer.line(f"store {kind} {value.text}, ptr {pointer.text}, align {CACHE_LINE}, !nontemporal !{{i32 1}}")
+            writer.jump(end)
+        self._write(pointer, value, dtype, length)
+        writer.fall_into(end)
+
     def prefetch(self, buffer: Buffer, offset: Expr) -> None:
         """Asks for the elements of all lanes if they are neighbours, and otherwise for the first. A gathered row starts
         anywhere, so it may reach into one more line.
@@ -202,7 +218,7 @@ class Memory:
         length = length if address.period == 1 else 1
         if self.lanes.count > 1 and address.step is not None:
             self.writer.declare("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
-            for ahead in [*range(0, length, _CACHE_LINE), *[length - 1] * bool(offset.buffers)]:
+            for ahead in [*range(0, length, CACHE_LINE), *[length - 1] * bool(offset.buffers)]:
                 pointer = self._start(address, address.shift + ahead)
                 self.writer.line(f"call void @llvm.prefetch.p0(ptr {pointer.text}, i32 0, i32 3, i32 1)")
 
@@ -358,7 +374,7 @@ class Memory:
         value, dtype = self.as_stored(value, address.buffer.dtype, is_vector=lanes.count > 1)
         count, element = lanes.count, llvm_type(dtype)
         if count == 1 or (address.period == 1 and mask is None):
-            self._write(self._start(address), value, dtype, count)
+            self._write_run(address, value, dtype, count)
         elif address.period == -1 and mask is None:
             reverse = lanes.shuffle(value, element, count, reversed(range(count)))
             self._write(self._start(address, address.shift - (count - 1) * dtype.itemsize), reverse, dtype, count)

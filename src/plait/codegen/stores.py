@@ -15,6 +15,7 @@ from plait.ir.aliasing import Aliases
 from plait.ir.buffer import Buffer
 from plait.ir.combiner import ADD, Combiner
 from plait.ir.expression import DType, Expr, apply, select, walk
+from plait.schedule.large_results import StreamedStore
 
 _LONGEST_RUN = 4
 _LEAST = Combiner("minimum")
@@ -51,6 +52,8 @@ class Stores:
             self._set_registers(store.buffers, [expressions.evaluate(value) for value in values])
             return
         addresses = [memory.address(buffer, store.indices) for buffer in store.buffers]
+        if isinstance(store, StreamedStore):
+            addresses[0] = addresses[0]._replace(streams=store.is_large)
         if store.combiner is None:
             self._store(addresses[0], value := expressions.evaluate(store.values[0]))
             keeps_place = self.aliases.of(store.buffers[0]).isdisjoint(addresses[0].base.buffers)

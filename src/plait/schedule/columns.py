@@ -7,7 +7,7 @@ stays in cache, and threads need no private copies. Within a nest, a few rows ar
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from plait.ir import statement as ir
 from plait.ir.aliasing import Aliases
@@ -28,7 +28,6 @@ _FEWEST_ROWS, _MOST_ROWS = 8, 32
 _GROUP_BYTES = 8192
 
 
-@dataclass(eq=False)
 class Strips(ir.For):
     """A loop over strips. A tall array is one strip, and then the threads share the loops inside it."""
 

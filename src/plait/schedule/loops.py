@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from plait.fusion.costs import cost, is_small
 from plait.ir import index
@@ -59,8 +60,7 @@ def certain_parts(body: ir.Body) -> Iterator[Expr]:
             return
 
 
-@dataclass
-class Nest:
+class Nest(NamedTuple):
     """Independent loops, each all of the last one's body, around straight-line statements."""
 
     loops: list[ir.For]

@@ -5,7 +5,7 @@ Newton's method or a Mandelbrot set on whole arrays then passes through memory o
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from plait.ir import statement as ir
 from plait.ir.aliasing import Aliases
@@ -16,7 +16,6 @@ from plait.ir.rewrite import rebuild
 from plait.schedule.loops import Nest, certain_parts, declared_in, map_loops
 
 
-@dataclass(eq=False)
 class Steps(ir.For):
     """The loop in its new place. It may be long, so it answers Ctrl-C although it is innermost."""
 

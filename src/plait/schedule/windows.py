@@ -6,7 +6,8 @@ reduces its other axes there, and a filter over strided data packs it.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from plait.fusion.costs import is_small
 from plait.ir import index
@@ -23,8 +24,7 @@ def stage_windows(program: ir.Program) -> ir.Program:
     return map_stores(program, lambda store: _staged(store) or [store])
 
 
-@dataclass
-class _Window:
+class _Window(NamedTuple):
     store: ir.Store
     outer: Variable
     inner: Variable
