@@ -81,9 +81,10 @@ def _should_inline(store: ir.Store, original: ir.Statement, usage: Usage) -> boo
         return False
     work = cost([value], set(store.axes))
     streams = {node.value for node in walk([value]) if node.op == "load" and own and own <= node.variables}
+    is_repeated = any(usage.repeats(original, use.statement) for use in uses)
     if work <= _FREE and len(streams) <= 1 and len(value.buffers) <= 1:
-        return True
-    if any(usage.repeats(original, use.statement) or _revisits(use) for use in uses):
+        return not is_repeated or all(stream.dtype.itemsize <= value.dtype.itemsize for stream in streams)
+    if is_repeated or any(map(_revisits, uses)):
         return False
     gathered = any(position.buffers and not _is_run(position, use) for use in uses for position in use.load.args)
     return (len(uses) == 1 and not gathered) or (len(streams) <= 1 and work <= _CHEAP)

@@ -34,7 +34,7 @@ from plait.schedule.loops import declared_in, map_loops
 NARROW_TERMS = 64  # each lane adds this many terms in float32, so the error stays that of a pairwise sum
 _COUNT = np.dtype(np.int16)  # holds that many for each of 64 lanes
 _BUSY_LOOP = 10  # instructions a vector from which memory sits idle
-_ROWS_AHEAD = 16  # gathered rows in flight
+_ROWS_AHEAD = 48  # gathered rows in flight; 16 left a tenth of the time waiting for memory, and 128 gained nothing
 _CACHED_BYTES = 1 << 20
 
 
