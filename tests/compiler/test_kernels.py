@@ -169,3 +169,13 @@ def test_kernels_compile_for_other_vector_widths(cpu):
     [region] = plait.explain(layer_norm, grid(30, 41), grid(41)).regions
     *_, (_, program) = stages(region.programs["graph"], target)
     assert ("zmm" in runtime.assembly(generate_module(program, target), target)) == ("512" in cpu)
+
+
+@pytest.mark.parametrize(("dtype", "edge"), [("f4", 105), ("f8", 750)])
+def test_exp_overflows_and_underflows_in_whole_vectors(dtype, edge):
+    x = np.r_[np.linspace(-edge, edge, 4001), [np.inf, -np.inf, np.nan, 1e30, -1e30] * 40].astype(dtype)
+    with np.errstate(all="ignore"):
+        got, want = plait.jit(lambda x: np.exp(x), strict=True)(x), np.exp(x.astype(np.longdouble)).astype(dtype)
+    finite = np.isfinite(want)
+    np.testing.assert_array_equal(got[~finite], want[~finite])
+    np.testing.assert_array_max_ulp(got[finite], want[finite], 4)

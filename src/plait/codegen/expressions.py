@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from plait import elementary
 from plait.codegen.instructions import emit_instruction
 from plait.codegen.lanes import Lanes
-from plait.codegen.llvm_types import literal, number
+from plait.codegen.llvm_types import literal, llvm_type, number
 from plait.codegen.memory import Memory
 from plait.codegen.writer import Operand, Writer
 from plait.ir.bounds import nonnegative, slope
@@ -18,6 +18,7 @@ from plait.ir.rewrite import substitute
 from plait.runtime import Target
 
 _MONOTONIC = ("less", "less_equal", "greater", "greater_equal")
+_CURRENT_ROUNDING = 4
 
 
 class Expressions:
@@ -60,6 +61,9 @@ class Expressions:
                 return self._branch(*args)
             case "rarely":
                 return self._rarely(*args)
+            case "scale" if self.target.vector_bytes == 64 and self.lanes.count * expression.dtype.itemsize >= 64:
+                if (value := self.evaluate(args[0])).is_vector:
+                    return self._scaled(value, self.evaluate(args[1]), expression.dtype)
             case "require":
                 self.check(args[0], expression.value)
                 return self.evaluate(args[1])._replace(depth=writer.depth)
@@ -81,6 +85,21 @@ class Expressions:
             writer, expression, [operand.text for operand in operands], self.lanes.count if is_vector else 1
         )
         return Operand(text, is_vector, home)
+
+    def _scaled(self, value: Operand, exponent: Operand, dtype: DType) -> Operand:
+        """value * 2**exponent by AVX-512's own instruction, which LLVM does not split into whole vectors."""
+        lanes, element, width = self.lanes, llvm_type(dtype), 64 // dtype.itemsize
+        kind, parts = llvm_type(dtype, width), []
+        name = f"{kind} @llvm.x86.avx512.mask.scalef.p{element[0].replace('f', 's')}.512"
+        self.writer.declare(f"declare {name}({kind}, {kind}, {kind}, i{width}, i32)")
+        for first in range(0, lanes.count, width):
+            x, k = (
+                lanes.shuffle(lanes.widen(each, dtype), element, lanes.count, range(first, first + width))
+                for each in (value, exponent)
+            )
+            operands = f"{kind} {x.text}, {kind} {k.text}, {kind} poison, i{width} -1, i32 {_CURRENT_ROUNDING}"
+            parts.append(self.writer.pure(f"call {name}({operands})", x, k))
+        return lanes.concatenate(parts, element, width)
 
     def _integer(self, opcode: str, left: Operand, right: Operand) -> Operand:
         if left.is_vector or right.is_vector:

@@ -58,6 +58,7 @@ _ROWS: list[tuple[str, str, Definition]] = [
     ("mantissa", "f", arithmetic.mantissa),
     ("exponent", "f", arithmetic.exponent),
     ("times_power_of_two", "f", arithmetic.times_power_of_two),
+    ("scale", "f", exponential.scale),
     ("bitwise_count", "iu", arithmetic.bitwise_count),
     ("heaviside", "f", arithmetic.heaviside),
     ("radians deg2rad", "f", arithmetic.radians),
@@ -139,7 +140,7 @@ def cost(name: str, dtype: DType) -> int:
     """Roughly how many vector instructions the operation takes on its usual path."""
     if name == "libm":
         return _COSTS[name]
-    count = 3 if name == "fma" else 2 if name in _BINARY else 1
+    count = 3 if name in ("fma", "scale") else 2 if name in _BINARY else 1
     pending = [apply(name, *(Variable("x", dtype) for _ in range(count)))]
     seen: set[Expr] = set()
     total = 0

@@ -26,7 +26,7 @@ from plait.elementary.floats import (
     to_bits,
     with_sign,
 )
-from plait.ir.expression import Expr, select
+from plait.ir.expression import Expr, apply, select
 
 LN2 = math.log(2)
 LOG2_E = 1 / LN2
@@ -88,7 +88,13 @@ def _clamp(x: Expr, logarithm_of_two: float) -> Expr:
 
 
 def _scale(value: Expr, rounded: Expr) -> Expr:
-    """value * 2**k, given k + 2 * bias. With two factors, the last product overflows and underflows as it should."""
+    """value * 2**k, given k + 2 * bias."""
+    form = format_of(value)
+    return apply("scale", value, rounded - (form.rounder + 2 * form.bias), rounded)
+
+
+def scale(value: Expr, k: Expr, rounded: Expr) -> Expr:
+    """With two factors, the last product overflows and underflows as it should. AVX-512 has an instruction instead."""
     form = format_of(value)
     halved = shift_left(to_bits(rounded), form.fraction - 1)
     first = halved & (-1 << form.fraction)
