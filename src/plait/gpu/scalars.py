@@ -54,6 +54,15 @@ def _made(statement: ir.Statement) -> set[Thing]:
     return {*ir.buffers_written([statement]), *([statement.variable] if isinstance(statement, ir.Let) else ())}
 
 
+def _is_launch(statement: ir.Statement) -> bool:
+    """Or a loop that only repeats one."""
+    return isinstance(statement, Launch) or (isinstance(statement, ir.For) and [*map(type, statement.body)] == [Launch])
+
+
+def _both_have_serials(choice: ir.If) -> bool:
+    return all(any(isinstance(each, Serial) for each in block) for block in choice.blocks())
+
+
 class _Placer:
     def __init__(self, analysis: Analysis, sizes: set[Variable], registers: set[Buffer], may_fail: bool) -> None:
         self.analysis, self.sizes, self.registers = analysis, sizes, registers
@@ -64,11 +73,11 @@ class _Placer:
         self.waiting: ir.Body = []  # for the next kernel of one team
 
     def block(self, body: ir.Body) -> ir.Body:
-        outer, self.result = self.result, []
+        outer, waiting, self.result, self.waiting = self.result, self.waiting, [], []
         for statement in body:
             self._statement(statement)
         self._flush()
-        inner, self.result = self.result, outer
+        inner, self.result, self.waiting = self.result, outer, waiting
         return inner
 
     def _is_memory(self, thing: Thing) -> bool:
@@ -92,6 +101,10 @@ class _Placer:
             raise Unsupported(f"{type(statement).__name__} has no form on a GPU")
         elif not (isinstance(statement, ir.Declare) and statement.buffer in self.registers):
             statement = statement.map_expressions(self._fetching(statement))
+            if isinstance(statement, ir.If) and not may_fail(self.waiting) and _both_have_serials(statement):
+                waiting, self.waiting = self.waiting, []  # they can join a kernel on either side
+                self.result.append(statement.map_blocks(lambda block: self.block([Serial(list(waiting)), *block])))
+                return
             self._flush_before(statement)
             self.result += [Fetch()] * isinstance(statement, ir.Print)  # which must not follow a failure
             self.result.append(statement.map_blocks(self.block))
@@ -134,7 +147,7 @@ class _Placer:
             return
         if isinstance(statement, ir.Declare) and not (statement.buffer.shape and may_fail(self.waiting)):
             return  # otherwise the check may be on its size
-        if isinstance(statement, ir.Store | ir.Check | Launch) and not may_fail(self.waiting):
+        if (isinstance(statement, ir.Store | ir.Check) or _is_launch(statement)) and not may_fail(self.waiting):
             made = set().union(*map(_made, self.waiting))
             written = self.analysis.aliases.of_all(ir.buffers_written([statement]))
             apart = written.isdisjoint(captured_by(self.waiting)) and made.isdisjoint(captured_by([statement]))

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from plait.fusion.costs import cost
 from plait.gpu.analysis import Analysis, Sums, bound_in, is_exclusive, may_fail, stores_in, trips
-from plait.gpu.batches import in_groups, suits_batches
+from plait.gpu.batches import in_groups, in_sequence, suits_batches
 from plait.gpu.statements import WARP, Atomic, Stride, ceiling
 from plait.ir import index
 from plait.ir import statement as ir
@@ -55,7 +55,7 @@ class Spread:
             if not all(is_exclusive(each, store) for each in self.loops)
         }
         last = self.loops[-1] = replace(self.loops[-1], body=_with_atomics(self.loops[-1].body, contended))
-        if (lanes := _lanes(analysis, last)) > 1:
+        if (lanes := _lanes(analysis, last)) > 1 and _starts_in_line(last):
             self.loops[-1] = _in_pieces(last, lanes)
         elif suits_batches(analysis, last):
             alone = constant(WARP) if len(self.loops) == 1 else None
@@ -82,10 +82,7 @@ def _with_atomics(body: ir.Body, contended: set[ir.Store]) -> ir.Body:
 
 
 def _lanes(analysis: Analysis, loop: ir.For) -> int:
-    """How many trips fill a 16-byte access, if the body is short and only streams through memory.
-
-    Only if it starts as the arrays do. Rows seldom do, and a vector that is out of line moves element by element.
-    """
+    """How many trips fill a 16-byte access, if the body is short and only streams through memory."""
     straight = all(isinstance(each, ir.Store | ir.Let | ir.Declare) for each in loop.body)
     if not straight or not all(analysis.is_register(each.buffer) for each in loop.body if isinstance(each, ir.Declare)):
         return 1
@@ -98,11 +95,23 @@ def _lanes(analysis: Analysis, loop: ir.For) -> int:
         step = slope(offset, loop.variable)
         if step not in (ZERO, constant(access.dtype.itemsize)) or inner & offset.variables or own & offset.buffers:
             return 1
-        start = substitute(offset, {loop.variable: loop.start})
-        if step is not ZERO and index.exact_quotient(start, constant(_ACCESS_BYTES)) is None:
-            return 1
         sizes += [access.dtype.itemsize] * (step is not ZERO)
     return min(_ACCESS_BYTES // max(sizes, default=_ACCESS_BYTES), _MOST_LANES)
+
+
+def _starts_in_line(loop: ir.For) -> bool:
+    """Whether its vectors are aligned if the arrays are. Rows seldom are, and then move element by element."""
+    offsets = (access.value.offset(access.args) for access in ir.accesses(loop.body))
+    starts = (substitute(each, {loop.variable: loop.start}) for each in offsets if loop.variable in each.variables)
+    return all(index.exact_quotient(start, constant(_ACCESS_BYTES)) is not None for start in starts)
+
+
+def for_one_thread(analysis: Analysis, loop: ir.For) -> ir.For:
+    """Where each thread reads a row of its own, every load is a transaction, so it had better be a wide one."""
+    lanes = _lanes(analysis, loop) if loop.independent and loop.lanes == 1 and not isinstance(loop, Stride) else 1
+    if lanes > 1 and not loop.stop.buffers and not analysis.memory_written(loop.body):
+        return replace(loop, lanes=lanes, tail=1, independent=False)
+    return in_sequence(analysis, loop)
 
 
 def _in_pieces(loop: ir.For, lanes: int) -> ir.For:

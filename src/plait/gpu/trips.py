@@ -6,9 +6,8 @@ import itertools
 from collections.abc import Iterator
 
 from plait.gpu.analysis import Analysis, Sums, arrays_in, bound_in, is_known, largest, may_fail, trips
-from plait.gpu.batches import in_sequence
 from plait.gpu.scans import by_team
-from plait.gpu.spreading import Spread, with_private_sums
+from plait.gpu.spreading import Spread, for_one_thread, with_private_sums
 from plait.gpu.statements import (
     BLOCK,
     MOST_THREADS,
@@ -125,7 +124,7 @@ class TripWriter:
         def own(statement: ir.Statement) -> ir.Statement:
             if not isinstance(statement, ir.Declare) or self.analysis.is_register(buffer := statement.buffer):
                 statement = statement.map_blocks(self._alone)
-                return in_sequence(self.analysis, statement) if isinstance(statement, ir.For) else statement
+                return for_one_thread(self.analysis, statement) if isinstance(statement, ir.For) else statement
             small = buffer.size.is_constant and buffer.size.value * buffer.dtype.itemsize <= _LARGEST_PRIVATE
             if small and buffer not in self.analysis.handled:
                 return statement
