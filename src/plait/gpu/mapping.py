@@ -15,6 +15,7 @@ from plait.ir import index
 from plait.ir import statement as ir
 from plait.ir.expression import FALSE, Expr, Variable, product
 from plait.ir.rewrite import Copier
+from plait.schedule import dependence
 
 # Neither has been tuned on a GPU. Both stand for the work that one block does in the time of a few launches.
 LONG_ROW = 1 << 16
@@ -53,6 +54,8 @@ class _Mapper:
         analysis = self.analysis
         if isinstance(loop, Scan):
             return self.body(scans.in_chunks(analysis, loop))
+        if not loop.independent and loop.generated and dependence._is_independent(loop, analysis.aliases):
+            loop = replace(loop, independent=True)  # too short for the CPU's threads, but not for one of a GPU's
         if not loop.independent:
             rewritten = scatters.by_last_writer(analysis, loop)
             return None if rewritten is None else self.body(rewritten)
