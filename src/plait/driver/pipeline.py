@@ -41,6 +41,7 @@ from plait.schedule.staging import stage_scattered_values
 from plait.schedule.steps import put_steps_inside
 from plait.schedule.streams import prefetch_gathered_rows, prefetch_next_rows, sum_in_blocks
 from plait.schedule.threads import divide_among_threads
+from plait.schedule.time_tiles import tile_steps
 from plait.schedule.usual_indices import assume_usual_indices
 from plait.schedule.vectors import choose_vectors
 from plait.schedule.windows import stage_windows
@@ -65,7 +66,8 @@ def stages(program: Program, target: Target) -> Iterator[tuple[str, Program]]:
     yield "fused", program
 
     program = carry_in_registers(find_independent_loops(program))
-    program = tile_transposes(merge_contiguous_loops(build_loop_nests(stage_windows(split_axes(program)))))
+    program = tile_steps(build_loop_nests(stage_windows(split_axes(program))))
+    program = tile_transposes(merge_contiguous_loops(program))
     yield "loops", program
 
     # Threads come after scalarization, so that small sums are registers, and before vectors, which go inside chunks.

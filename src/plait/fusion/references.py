@@ -35,12 +35,15 @@ def swap_instead_of_copying_back(program: ir.Program) -> ir.Program:
             is_alone = target not in bound and usage.aliases.of(target) == {target} and target.is_dense
             if is_copy_back and is_alone and (definition := as_definition(store, may_read_old=True)):
                 swaps[store] = definition
-    return replace(program, body=_swapping(program.body, swaps)) if swaps else program
+    return replace(program, body=_swapping(program.body, swaps, usage)) if swaps else program
 
 
-def _swapping(body: ir.Body, swaps: dict[ir.Statement, ir.Store]) -> ir.Body:
-    """Steps run on a reference, and the array gets the last version once they end. Nothing may leave in between."""
+def _swapping(body: ir.Body, swaps: dict[ir.Statement, ir.Store], usage: Usage) -> ir.Body:
+    """Steps run on a reference. Nothing may leave before they end, and the array then gets the last version. One that
+    exists only in this body needs no such copy: the reference takes its place.
+    """
     result: ir.Body = []
+    successors, around = Renaming(), set(ir.every_statement(body))
     for statement in body:
         inside = list(ir.every_statement([statement]))
         labels = {each.label for each in inside if isinstance(each, ir.Block)}
@@ -51,23 +54,26 @@ def _swapping(body: ir.Body, swaps: dict[ir.Statement, ir.Store]) -> ir.Body:
         repeats = any(isinstance(each, ir.For | ir.Loop) for each in inside)
         ready = [each for each in targets if each not in own and not (may_end and each.kind == "input")]
         if jumps_out or not repeats or not ready:
-            result.append(statement.map_blocks(lambda block: _swapping(block, swaps)))
+            result.append(successors(statement.map_blocks(lambda block: _swapping(block, swaps, usage))))
             continue
-        renaming, after = Renaming(), ir.Body()
+        renaming, before, after = Renaming(), ir.Body(), ir.Body()
+        later = set(ir.every_statement(body[body.index(statement) + 1 :]))
         for old in ready:
-            reference, axes = (
-                Buffer(old.name, old.dtype, old.shape, old.order, "reference"),
-                tuple(map(index.axis, old.shape)),
-            )
+            reference = Buffer(old.name, old.dtype, old.shape, old.order, "reference")
             reference.serial = -1  # older than any loop, which therefore sees it as carried
             renaming.add(old, reference)
-            result.append(ir.Bind((_whole(old),), (reference,), next(serials)))
-            after.append(
-                ir.Store(
-                    (old,), old.locate(axes), (reference.load(*axes),), None, axes, old.shape, lines=statement.lines
-                )
-            )
-        result += [*map(renaming, _with_swaps([statement], swaps, renaming.buffers)), *after]
+            is_declared = any(isinstance(each, ir.Declare) and each.buffer is old for each in body)
+            is_confined = around.issuperset(each for each in usage.position if old in ir.buffers_touched(each))
+            if is_declared and is_confined and not any(old in each.written() for each in later & swaps.keys()):
+                before.append(ir.Bind((_whole(old),), (reference,), old.serial))
+                continue
+            axes = tuple(map(index.axis, old.shape))
+            before.append(ir.Bind((_whole(old),), (reference,), next(serials)))
+            copy = ir.Store((old,), old.locate(axes), (reference.load(*axes),), None, axes, old.shape)
+            after.append(replace(copy, lines=statement.lines))
+        result += map(successors, [*before, *map(renaming, _with_swaps([statement], swaps, renaming.buffers)), *after])
+        for old in renaming.buffers.keys() - ir.buffers_written(after):
+            successors.add(old, renaming.buffers[old])
     return result
 
 
