@@ -215,7 +215,8 @@ def main() -> int:
     rows = []
     for size in options.sizes:
         tasks = [(name, size) for name in chosen if size in WORKLOADS[name].sizes]
-        done = run_races(tasks, options.engines, min(options.jobs, len(tasks)))
+        turns = [tasks[k : k + 2 * options.jobs] for k in range(0, len(tasks), 2 * options.jobs)]  # to save memory
+        done = [row for turn in turns for row in run_races(turn, options.engines, min(options.jobs, len(turn)))]
         report(done, options.engines)
         for name in {name for name, _ in tasks} - {row["name"] for row in done}:
             print(f"{name}: its process crashed")

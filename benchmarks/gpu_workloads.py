@@ -8,11 +8,11 @@ import ports  # noqa: F401  (registers the ports)
 from workloads.matrices import graph, mesh
 from workloads.registry import REGISTRY, Workload
 
-# `huge` is 16 times the work of `large`. These sizes are the side of a square or a cube, or the work grows faster.
+# `huge` is 16 times `large`, but for the sides of squares and cubes, and for what takes long to make or check.
 GROWTH = {
-    **dict.fromkeys(("heat_step", "pixel_shuffle", "photo_filter", "nbody", "vertex_normals", "heat_steps"), 4),
+    **dict.fromkeys(("pixel_shuffle", "photo_filter", "nbody", "vertex_normals", "heat_steps"), 4),
     **dict.fromkeys(("neo_hookean", "conjugate_gradients"), 2.5),
-    **{"residual": 2, "galerkin": 2, "triangle_count": 4, "hessian_product": 4},
+    **{"heat_step": 3, "residual": 1.5, "galerkin": 2, "triangle_count": 4, "hessian_product": 4},
     **dict.fromkeys(("add_multiply", "gcn_layer", "graph_attention", "pagerank", "bfs_levels", "sddmm"), 8),
     **dict.fromkeys(("tfidf", "gene_moments"), 8),
 }
