@@ -125,6 +125,12 @@ def _negative(builder: _Builder, expr: Expr, value: _Value) -> _Value:
     return builder.binary("sub", builder.constant(0, value.dtype), value)
 
 
+def _absolute(builder: _Builder, expr: Expr, value: _Value) -> _Value:
+    """Freezing keeps LLVM from turning the absolute value of a difference into three instructions on x86-64."""
+    value = builder.emit(f"freeze {builder.typed(value)}", value.dtype)
+    return builder.select(builder.binary("icmp slt", value, 0), _negative(builder, expr, value), value)
+
+
 def _invert(builder: _Builder, expr: Expr, value: _Value) -> _Value:
     return builder.binary("xor", value, -1)
 
@@ -281,6 +287,7 @@ _RULES: dict[str, tuple[str, Callable[..., _Value]]] = {
     "bitcast": ("fiub", _bitcast),
     "libm": ("fiu", _libm),
     "negative": ("fiu", _negative),
+    "absolute": ("i", _absolute),
     "invert": ("iub", _invert),
     "left_shift": ("iu", _shift),
     "right_shift": ("iu", _shift),

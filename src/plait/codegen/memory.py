@@ -18,7 +18,7 @@ from plait.ir.bounds import slope
 from plait.ir.buffer import Buffer
 from plait.ir.expression import BOOL, INT64, ZERO, DType, Expr, Terms, polynomial, terms
 from plait.runtime import Target
-from plait.schedule.large_results import CACHE_LINE
+from plait.schedule.loops import CACHE_LINE
 from plait.schedule.vectors import WIDEST_INTERLEAVING
 
 _SHUFFLED = 3  # up to this period, whole vectors are cheaper to take apart than runs are to transpose

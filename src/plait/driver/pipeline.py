@@ -27,7 +27,7 @@ from plait.schedule.dependence import find_independent_loops
 from plait.schedule.domains import split_axes
 from plait.schedule.equal_values import skip_equal_values
 from plait.schedule.large_results import stream_large_results
-from plait.schedule.loops import merge_contiguous_loops, tile_transposes
+from plait.schedule.loops import merge_contiguous_loops, prefetch_columns, tile_transposes
 from plait.schedule.nesting import build_loop_nests
 from plait.schedule.padded_rows import pad_rows
 from plait.schedule.recurrences import carry_in_registers
@@ -77,5 +77,5 @@ def stages(program: Program, target: Target) -> Iterator[tuple[str, Program]]:
     program = pad_rows(shrink_to_rows(put_shifted_rows_in_lanes(count_masked_entries(program))), target.vector_bytes)
     program = stage_scattered_values(skip_equal_values(split_off_row_endings(program)))
     program = assume_usual_indices(choose_vectors(search_in_blocks(program), target.vector_bytes))
-    program = sum_in_blocks(prefetch_gathered_rows(prefetch_next_rows(program)))
+    program = sum_in_blocks(prefetch_gathered_rows(prefetch_next_rows(prefetch_columns(program))))
     yield "scheduled", free_after_last_use(stream_large_results(program, target))

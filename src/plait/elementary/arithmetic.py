@@ -54,10 +54,6 @@ def divide(x: Expr, y: Expr) -> Expr | None:
     return None
 
 
-def integer_absolute(x: Expr) -> Expr:
-    return select(x < 0, apply("negative", x), x)
-
-
 def sign(x: Expr) -> Expr:
     if x.dtype.kind == "f":
         return select(x > 0, 1, select(x < 0, -1, absolute(x)))

@@ -28,7 +28,8 @@ _PRIMITIVES = {
     **dict.fromkeys(("subtract", "negative"), "fiu"),
     **dict.fromkeys(("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "maximum", "minimum"), "iub"),
     **dict.fromkeys(("left_shift", "right_shift", "truncated_divide", "fmod", "count_ones"), "iu"),
-    **dict.fromkeys(("divide", "fma", "sqrt", "floor", "ceil", "trunc", "rint", "copysign", "absolute"), "f"),
+    **dict.fromkeys(("divide", "fma", "sqrt", "floor", "ceil", "trunc", "rint", "copysign"), "f"),
+    "absolute": "fi",
     **dict.fromkeys(("add_overflows", "subtract_overflows", "multiply_overflows"), "i"),
 }
 
@@ -37,7 +38,6 @@ _ROWS: list[tuple[str, str, Definition]] = [
     ("positive conjugate", "fiu", arithmetic.identity),
     ("floor ceil trunc", "iub", arithmetic.identity),
     ("absolute", "ub", arithmetic.identity),
-    ("absolute", "i", arithmetic.integer_absolute),
     ("fabs", "f", floats.absolute),
     ("sign", "fiu", arithmetic.sign),
     ("signbit", "f", floats.signbit),

@@ -194,9 +194,15 @@ def reduce_ufunc(
         return into(graph, _reduce_in_order(graph, ufunc, source, axes, result, first, keepdims), out)
     combiner, mask = combiner_for(name, result), as_mask(graph, where, source.shape)
     working = accumulator_dtype(result, element_count(source, axes)) if name == "add" or result == FLOAT16 else result
+    is_narrow = name == "add" and result.kind in "iu" and result.itemsize == 8 and source.dtype.itemsize == 1
+    if is_narrow and start is None and len(axes) < source.rank:  # a row of such totals fills half as many vectors
+        fits = index.less(element_count(source, axes), 2**31 if source.dtype == BOOL else 2**23)
+        graph.facts.adopt(fits)
+        working = INT32 if graph.facts.known(fits) else working
+    through = working if working == INT32 and is_narrow else result
 
     def element(at: Sequence[Expr], _: Expr) -> tuple[Expr]:
-        return (select(mask(*at), cast(cast(source.at(*at), result), working), combiner.identity([working])[0]),)
+        return (select(mask(*at), cast(cast(source.at(*at), through), working), combiner.identity([working])[0]),)
 
     [total] = _reduce_axes(graph, source, axes, element, combiner, keepdims)
     if start is not None:

@@ -15,9 +15,7 @@ from plait.ir.buffer import Buffer
 from plait.ir.expression import BOOL, ZERO, Expr, Variable, apply, constant, select
 from plait.ir.rewrite import Copier, substitute
 from plait.runtime import Target
-from plait.schedule.loops import declared_in
-
-CACHE_LINE = 64
+from plait.schedule.loops import CACHE_LINE, declared_in
 
 _CACHE_BYTES = 32 << 20
 _LEAST_RESULT = 4 << 20  # bytes; a smaller one may well be read from the cache by what comes next

@@ -10,10 +10,11 @@ from plait.fusion.costs import cost, is_small
 from plait.ir import index
 from plait.ir import statement as ir
 from plait.ir.bounds import slope
-from plait.ir.expression import INT64, ZERO, Expr, Variable, apply
+from plait.ir.expression import INT64, ZERO, Expr, Variable, apply, constant
 from plait.ir.rewrite import Copier, Substitution, map_body
 
 RUN_BYTES = 16  # neighbouring elements that the code generator loads at once for a lane
+CACHE_LINE = 64
 _TILE = 64
 _BRIEF = 16  # instructions
 
@@ -214,3 +215,23 @@ def in_runs(loop: ir.For, length: int) -> list[ir.For]:
     ]
     rest = replace(loop, start=loop.start + count * length, whole=loop.stop)
     return [replace(loop, body=body, variable=run, start=ZERO, stop=count), rest] if length > 1 else [loop]
+
+
+def prefetch_columns(program: ir.Program) -> ir.Program:
+    """A transpose that is not tiled misses the cache on a whole column at once, every few rows, and the hardware cannot
+    guess. So each row asks for its share of the next column of lines.
+    """
+    return map_loops(program, lambda loop: [replace(loop, body=[_with_next_column(each, loop) for each in loop.body])])
+
+
+def _with_next_column(inner: ir.Statement, rows: ir.For) -> ir.Statement:
+    if not (isinstance(inner, ir.For) and inner.lanes > 1 and rows.generated and is_straight(inner)):
+        return inner
+    hints: ir.Body = []
+    for load in (each for each in certain_parts(inner.body) if each.op == "load" and len(each.buffers) == 1):
+        offset, size = load.value.offset(load.args), load.dtype.itemsize
+        step = slope(offset, inner.variable)
+        if step is not None and not step.is_constant and slope(offset, rows.variable) is constant(size):
+            lane = apply("bitwise_and", rows.variable, min(inner.lanes, CACHE_LINE // size) - 1)
+            hints.append(ir.Prefetch(load.value, offset + step * lane + CACHE_LINE))
+    return replace(inner, body=[*hints, *inner.body]) if hints else inner

@@ -21,7 +21,7 @@ from plait.ir.buffer import Buffer
 from plait.ir.estimate import estimate
 from plait.ir.expression import INT64, ONE, TRUE, ZERO, Expr, Variable, all_of, apply, constant, product, select, walk
 from plait.ir.rewrite import Copier, Renaming, Substitution, substitute
-from plait.schedule.loops import RUN_BYTES, declared_in, has_loop, in_runs, variables_in
+from plait.schedule.loops import CACHE_LINE, RUN_BYTES, declared_in, has_loop, in_runs, variables_in
 from plait.schedule.streams import as_one_block
 from plait.schedule.tiles import pieces_of
 from plait.schedule.vectors import native_lanes
@@ -33,7 +33,6 @@ _LARGEST_BODY = 200  # instructions
 # Relative times, fitted to sums, norms, argmax and softmax: starting a loop, and one element that a lane loads, stores
 # or updates alone. Combining the lanes of a row's first sum overlaps with the next row; further ones wait for it.
 _LOOP, _LOAD, _STORE, _UPDATE, _FIRST_FOLD, _FOLD = 5, 1, 2, 6, 7, 60
-_CACHE_LINE = 64
 _WIDEST_STEP = 256  # bytes between rows; with 288, waiting for memory made the twin twice as slow as the original
 
 
@@ -218,8 +217,8 @@ class _ShortRows:
         """Lanes that each walk a row hide from the hardware that the rows follow one another."""
         result: ir.Body = []
         for buffer, (step, start) in self._streams().items():
-            line, lines = Variable("line"), apply("right_shift", step * self.lanes, _CACHE_LINE.bit_length() - 1)
-            hint = ir.Prefetch(buffer, start + step * self.lanes + line * _CACHE_LINE)
+            line, lines = Variable("line"), apply("right_shift", step * self.lanes, CACHE_LINE.bit_length() - 1)
+            hint = ir.Prefetch(buffer, start + step * self.lanes + line * CACHE_LINE)
             result.append(ir.For([hint], line, ZERO, lines, generated=True))
         return result
 

@@ -49,7 +49,8 @@ def narrow_term(store: ir.Store) -> Expr | None:
     if value.op != "cast" or store.combiner != ADD:
         return None
     [term] = value.args
-    if value.dtype in (INT64, UINT64) and term.dtype.kind in "biu" and term.dtype.itemsize <= 2:
+    is_wide = value.dtype in (INT64, UINT64) or (value.dtype, term.dtype) == (INT32, BOOL)
+    if is_wide and term.dtype.kind in "biu" and term.dtype.itemsize <= 2:
         return cast(term, _COUNT if term.dtype == BOOL else INT32)
     return term if (value.dtype, term.dtype) == (FLOAT64, FLOAT32) else None
 
