@@ -4,16 +4,14 @@ that the thread pool may share. Every heap buffer has a cell for its block, and 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from plait.codegen import PRINT_SYMBOL
 from plait.codegen.llvm_types import llvm_type
 from plait.codegen.memory import Place
+from plait.codegen.outlining import loops_to_take_from_kernel, loops_to_take_from_plan
 from plait.codegen.statements import Statements
 from plait.codegen.writer import Operand, Writer
-from plait.fusion.costs import cost
 from plait.ir import statement as ir
 from plait.ir.aliasing import Aliases
 from plait.ir.bounds import fits_int64
@@ -23,8 +21,6 @@ from plait.runtime import DECLARATIONS, MISS, OUT_OF_MEMORY, Pieces, Target, ufu
 
 _LARGEST_STACK_BUFFER = 4096
 _PIECE_LINES = 250  # about 6 ms in LLVM, where a further module costs 1.5
-_SEVERAL_LAUNCHES = 3  # a smaller plan compiles while its kernels do, and may be all of a very short call
-_STEPS_PER_LAUNCH = 32  # scalar instructions, which take about as long as a launch with nothing to do
 _LONG_WORK = 100_000  # instructions from which releasing the GIL costs nothing in comparison
 
 
@@ -34,52 +30,29 @@ def matrix_product_symbol(dtype: DType) -> str:
 
 def generate_module(program: ir.Program, target: Target) -> str:
     module = _Module(program, target)
-    module.functions.append(_plan(module, program))
-    return module.text()
+    plan, _ = _plan(module, program)
+    return module.text() + plan
 
 
 def generate_pieces(program: ir.Program, target: Target, pieces: Pieces) -> None:
     """The same in several modules. Each is handed over as soon as it is written, for another core to compile."""
     module = _Module(program, target, pieces)
-    plan = _plan(module, program)
-    if _only_launches(program.body):
+    plan, only_launches = _plan(module, program)
+    if only_launches:
         module.hand_over_kernels()
         pieces.add(module.text() + plan, passes=["sroa"], level=0, is_last=True)
     else:
         pieces.add(module.text() + plan, is_last=True)
 
 
-def _plan(module: _Module, program: ir.Program) -> str:
-    plan = _Function(module, is_plan=True)
+def _plan(module: _Module, program: ir.Program) -> tuple[str, bool]:
+    plan, taken = _Function(module, is_plan=True), loops_to_take_from_plan(program.body)
+    plan.outlined.update(taken or ())
     plan.read_inputs(program)
     plan.body(program.guards)
     plan.check_memory(program)
     plan.body(program.body)
-    return plan.finish("define i32 @plan(ptr %inputs, ptr %outputs, ptr %call) nounwind")
-
-
-def _outside_kernels(body: ir.Body) -> Iterator[ir.Statement]:
-    for statement in body:
-        yield statement
-        for block in () if _is_launch(statement) else statement.blocks():
-            yield from _outside_kernels(block)
-
-
-def _is_launch(statement: ir.Statement) -> bool:
-    return isinstance(statement, ir.For) and statement.work is not None
-
-
-def _only_launches(body: ir.Body) -> bool:
-    """Whether the plan leaves all but a few steps to several kernels. Unoptimised, it compiles five times faster."""
-    own = list(_outside_kernels(body))
-    launches = [each for each in own if isinstance(each, ir.For) and _is_launch(each)]
-    chunk_counts = {each.stop for each in launches}
-    for loop in (each for each in own if isinstance(each, ir.For | ir.Loop)):
-        combines_chunks = isinstance(loop, ir.For) and loop.stop in chunk_counts
-        if not (combines_chunks or any(map(_is_launch, _outside_kernels([loop])))):
-            return False
-    steps = cost(value for each in own if isinstance(each, ir.Store) for value in each.values)
-    return len(launches) >= _SEVERAL_LAUNCHES and steps <= _STEPS_PER_LAUNCH * len(launches)
+    return plan.finish("define i32 @plan(ptr %inputs, ptr %outputs, ptr %call) nounwind"), taken is not None
 
 
 class _Module:
@@ -119,6 +92,7 @@ class _Function(Statements):
         self.status = self.writer.allocate("i32")
         self.cells: dict[Buffer, Place] = {}
         self.owners: dict[Buffer, str] = {}  # of inputs, which are borrowed
+        self.outlined: set[ir.Statement] = set()  # the loops that get functions of their own
 
     def finish(self, header: str) -> str:
         writer = self.writer
@@ -142,11 +116,14 @@ class _Function(Statements):
             return self.writer.here(f"icmp ne i8 {self._read_word(words, position, 'i8')}, 0")
         return self.writer.here(f"load {kind}, ptr {self._word(words, position)}")
 
+    def _write_word(self, words: str, position: int, kind: str, text: str) -> None:
+        if kind == "i1":
+            kind, text = "i8", self.writer.here(f"zext i1 {text} to i8")
+        self.writer.line(f"store {kind} {text}, ptr {self._word(words, position)}")
+
     def _write_words(self, words: str, items: list[tuple[str, str]]) -> None:
         for position, (kind, text) in enumerate(items):
-            if kind == "i1":
-                kind, text = "i8", self.writer.here(f"zext i1 {text} to i8")
-            self.writer.line(f"store {kind} {text}, ptr {self._word(words, position)}")
+            self._write_word(words, position, kind, text)
 
     def _pack(self, items: list[tuple[str, str]]) -> str:
         words = self.writer.allocate(f"[{len(items)} x i64]")
@@ -196,6 +173,12 @@ class _Function(Statements):
         if self.is_plan:
             with self.writer.when(self.expressions.text(work > _LONG_WORK)):
                 self.writer.line("call void @plait_release_gil(ptr %call)")
+
+    def _statement(self, statement: ir.Statement) -> None:
+        if statement in self.outlined:
+            self._call_outlined(statement)
+        else:
+            super()._statement(statement)
 
     def other(self, statement: ir.Statement) -> None:
         match statement:
@@ -302,10 +285,10 @@ class _Function(Statements):
         self.writer.line(f"call void @{symbol}(ptr {pointers}, ptr {extents}, ptr {strides}, ptr null)")
         self.memory.forget(self.aliases.of(out.buffer))
 
-    def _launch(self, loop: ir.For) -> None:
-        """Moves the body into a function of its own, which gets all that it reads from here in an array of words."""
-        writer, inner = self.writer, list(ir.every_statement(loop.body))
-        made: set[Variable | Buffer] = {loop.variable}
+    def _new_kernel(self, body: ir.Body, *own: Variable) -> tuple[_Function, list[Variable | Buffer], str]:
+        """A function for the statements, with what they use from here, and the array of words that hands it over."""
+        inner = list(ir.every_statement(body))
+        made: set[Variable | Buffer] = {*own}
         made.update(each.variable for each in inner if isinstance(each, ir.Let | ir.For))
         made.update(each.buffer for each in inner if isinstance(each, ir.Declare))
         made.update(*(each.references for each in inner if isinstance(each, ir.Bind)))
@@ -313,7 +296,7 @@ class _Function(Statements):
         for each in inner:
             used.update(ir.variables_read(each), ir.buffers_read(each), each.written())
         kernel, words = _Function(self.module, is_plan=False), []
-        for position, thing in enumerate(sorted(used - made, key=lambda thing: thing.serial)):
+        for position, thing in enumerate(things := sorted(used - made, key=lambda thing: thing.serial)):
             if isinstance(thing, Buffer) and not self.memory.places[thing].register:
                 words.append(("ptr", self.memory.pointer(thing).text))
                 kernel.memory.places[thing] = Place(Operand(kernel._read_word("%context", position, "ptr")))
@@ -327,14 +310,35 @@ class _Function(Statements):
                 kernel.memory.remember(thing.load(), value)
             else:
                 kernel.expressions.bind(thing, value)
+        return kernel, things, self._pack(words)
+
+    def _launch(self, loop: ir.For) -> None:
+        kernel, _, context = self._new_kernel(loop.body, loop.variable)
         kernel.expressions.bind(loop.variable, Operand("%chunk"))
+        kernel.outlined.update(loops_to_take_from_kernel(loop.body))
         kernel.body(loop.body)
-        name = self.module.add_kernel(kernel)
         assert loop.work is not None
-        context, chunks = self._pack(words), self.expressions.text(loop.stop)
+        name, chunks = self.module.add_kernel(kernel), self.expressions.text(loop.stop)
         is_long = self.expressions.text(loop.work > _LONG_WORK) if self.is_plan else "false"
         operands = f"ptr @plait_parallel, ptr {name}, ptr {context}, i64 {chunks}, ptr %call, i1 {is_long}"
-        status = writer.here(f"call i32 @plait_launch({operands})")
+        self._call_kernel(f"@plait_launch({operands})", loop)
+
+    def _call_outlined(self, loop: ir.Statement) -> None:
+        """The registers that the loop changes come back in the words that they went in."""
+        kernel, things, context = self._new_kernel([loop])
+        changed = [(things.index(each), each) for each in ir.buffers_written([loop]) if each in things]
+        registers = sorted((position, each) for position, each in changed if self.memory.places[each].register)
+        kernel.body([loop])
+        for position, buffer in registers:
+            kernel._write_word("%context", position, llvm_type(buffer.dtype), kernel.expressions.text(buffer.load()))
+        self._call_kernel(f"{self.module.add_kernel(kernel)}(ptr {context}, i64 0, ptr %call)", loop)
+        for position, buffer in registers:
+            value = self._read_word(context, position, llvm_type(buffer.dtype))
+            self.memory.store_register(buffer, Operand(value, False, self.writer.depth))
+
+    def _call_kernel(self, call: str, loop: ir.Statement) -> None:
+        writer = self.writer
+        status = writer.here(f"call i32 {call}")
         writer.line(f"store i32 {status}, ptr {self.status}")
         writer.jump_if(writer.here(f"icmp ne i32 {status}, 0"), "leave", rare=True)
-        self.memory.forget(self.aliases.of_all(ir.buffers_written(loop.body)))
+        self.memory.forget(self.aliases.of_all(ir.buffers_written([loop])))
