@@ -1,7 +1,12 @@
 """Several steps of a stencil in one pass give the same bits as one step after another."""
 
+import random
+import runpy
+
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from oracle import check
 
 import plait
@@ -90,3 +95,30 @@ def test_other_layouts(shape, order):
     args = *(np.random.default_rng(seed).random(shape, "f4").copy(order) for seed in (0, 1)), 11
     check(heat, *args, exact=True)
     assert is_tiled(heat, *args)
+
+
+def random_stencil(rng):
+    def term(names):
+        row, column = rng.choice([0, 1, 2, 2, 3, 4]), rng.randrange(3)
+        return f"{rng.choice(names)}[{row}:{row - 4 or ''}, {column}:{column - 2 or ''}]"
+
+    lines, names, made = [], ["u", "v"], []
+    for name in rng.sample(["a", "b"], rng.randint(1, 2)):
+        lines.append(f"{name} = {rng.choice(names)} * 0.5 + {rng.choice(names)}[:, ::-1] * 0.25")
+        lines.append(f"{name}[2:-2, 1:-1] += ({term(names)} - {term(names)}) * 0.25")
+        names.append(name)
+        made.append(name)
+        edges = ["[0] = {}[1]", "[-1] = {}[-3] + step", "[1:-1, 0] = {}[2:, 1]", "[2:, -1] = {}[:-2, 0]"]
+        lines += [name + edge.format(rng.choice(names)) for edge in rng.sample(edges, rng.randrange(3))]
+    lines.append(rng.choice(["u, v = {}, {}".format(*made)] if made[1:] else [f"u, v = {name}, u", f"u = {name}"]))
+    body = "".join(f"        {line}\n" for line in lines)
+    return f"def run(u, v, steps):\n    for step in range(steps):\n{body}    return u, v\n"
+
+
+@settings(max_examples=settings.default.max_examples // 6)
+@given(st.integers(0, 2**32))
+def test_random_stencils(tmp_path_factory, seed):
+    path = tmp_path_factory.mktemp("stencil") / "program.py"
+    path.write_text(random_stencil(random.Random(seed)))
+    grids = np.random.default_rng(seed).random((2, 500, 11))
+    check(runpy.run_path(path)["run"], grids[0].copy(), grids[1].copy(), 9, exact=True)

@@ -56,9 +56,9 @@ class _Tiles:
     def __init__(self, stencil: Stencil) -> None:
         self.stencil, self.loop, self.reach = stencil, stencil.loop, stencil.reach
         self.oldest = max(version.age for version in stencil.carried.values())
-        self.depth = 1 << ((self.oldest * len(stencil.stages) + 1) * self.reach).bit_length()
+        self.depth = 1 << ((self.oldest + 1) * len(stencil.stages) * self.reach).bit_length()
         self.most, self.steps = Variable("most_steps"), Variable("steps", INT64, ZERO)
-        self.sweep, self.lag = Variable("sweep"), self.steps * len(stencil.stages) * self.reach
+        self.sweep, self.lag = Variable("sweep"), (self.steps * len(stencil.stages) + 1) * self.reach
         self.band = Cut("band", self.sweep, stencil.rows, ir.THREAD_COUNT * _BANDS_PER_THREAD)
         self.rings: dict[Buffer, Buffer] = {}
         for array in stencil.arrays:
@@ -86,7 +86,7 @@ class _Tiles:
         batch = Cut("batch", step, loop.stop, pieces_of(loop.stop, self.most))
         scope, carried = next(serials), self.stencil.carried
         results = {old: Buffer(old.name, old.dtype, old.shape, old.order) for old in carried}
-        row = self.sweep - self.lag - self.reach
+        row = self.sweep - self.lag
         stages = [self._staged(stage, step, number) for number, stage in enumerate(self.stencil.stages)]
         copier = Copier({loop.variable: batch.start + step})
         sweep: ir.Body = [
@@ -94,7 +94,7 @@ class _Tiles:
             ir.For(copier.body([*self.stencil.scalars, *stages]), step, ZERO, self.steps, generated=True),
             *(self._copy(results[old], version, self.steps, row, ZERO) for old, version in carried.items()),
         ]
-        ends = self.band.start - self.lag, self.band.stop + self.lag + self.reach
+        ends = self.band.start - self.lag, self.band.stop + self.lag
         band: ir.Body = [*map(ir.Declare, self.rings.values()), ir.For(sweep, self.sweep, *ends, generated=True)]
         windows = tuple(ir.Window(each, ZERO, each.shape, each.strides) for each in results.values())
         body: ir.Body = [
