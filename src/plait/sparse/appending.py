@@ -146,9 +146,9 @@ def append_rows(
     with graph.loop(chunks.rounds) as number, graph.loop(constant(2)) as final:
         total = Carried(graph, select(final > 0, result.count.get(), 0))
         put(graph, starts, [final, ZERO], total.get())
-        with graph.loop(per_round, generated=True) as chunk:
-            with graph.when(final < 1):
-                put(graph, used, [chunk], room(number * per_round + chunk, ONE))
+        with graph.when(final < 1), graph.loop(per_round, generated=True) as chunk:
+            put(graph, used, [chunk], room(number * per_round + chunk, ONE))
+        with graph.loop(per_round, generated=True) as chunk:  # by itself, so that a GPU can scan it
             total.set(total.get() + used.at(chunk))
             put(graph, starts, [final, chunk + 1], total.get())
         _point(graph, target, scratch)

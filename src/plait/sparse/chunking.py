@@ -16,7 +16,7 @@ from plait.library.loops import put
 from plait.runtime.layout import MAXIMUM_THREADS
 
 _MOST_GROWTH = 32  # caps the scratch that a product reserves for each entry of its first operand
-_MOST_TASKS = 8192
+_MOST_TASKS = 1 << 17  # which only a GPU reaches
 _ENTRY_COST = 40  # in the scheduler's units, for scalar code that mispredicts at the end of each row
 _SETUP_SHARE = 32  # a thread gets several tasks only if each has this many entries for every slot that it sets up
 _TURNS = 16  # chunks for a thread in a round, where it has too few tasks to even out the work
@@ -55,13 +55,17 @@ class Chunks:
         most = select(threads > 1, apply("minimum", apply("minimum", threads * each, _MOST_TASKS), rows), 1)
         self.tasks = self._named(_quotient(work, setup + grain, most), _MOST_TASKS)
         self.turns = self.rounds = ONE
+        if in_rounds:
+            looseness = 1 if weight is ONE else 4  # a weight is a generous guess
+            wanted = _quotient(
+                work, threads * (_ROUND_ENTRIES * _ENTRY_COST) * looseness, _quotient(rows, self.tasks * 4)
+            )
+            self.rounds = self._named(select(on_gpu, 1, wanted), 2**40)
         if setup is not ZERO and not whole:
-            wanted = select(on_gpu | (self.tasks < 2), 1, _quotient(threads * _TURNS, self.tasks))
+            wanted = _quotient(threads * select(self.rounds > 2, _TURNS // 4, _TURNS), self.tasks)
+            wanted = select(on_gpu | (self.tasks < 2), 1, wanted)
             self.turns = self._named(_quotient(work, grain * self.tasks, wanted), _TURNS * MAXIMUM_THREADS)
         self.per_round = self.tasks * self.turns
-        if in_rounds:
-            wanted = _quotient(work, threads * (_ROUND_ENTRIES * _ENTRY_COST), _quotient(rows, self.per_round * 4))
-            self.rounds = self._named(select(on_gpu, 1, wanted), 2**40)
         count = self.per_round * self.rounds
         self.cuts = graph.empty([count + 1], INT64)
         with graph.loop(count + 1, generated=True) as chunk:

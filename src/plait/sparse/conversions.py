@@ -18,7 +18,7 @@ from plait.sparse.blocks import in_blocks, transposed_blocks
 from plait.sparse.entries import Entries
 from plait.sparse.lazy import Lazy
 from plait.sparse.matrix import Matrix, nominal_format
-from plait.sparse.notation import Access, Apply, Index, Node, Reduce
+from plait.sparse.notation import Access, Index, Node, Reduce
 from plait.sparse.storage import COMPRESSED, Format, Level, Pattern, Storage, first_items, index_dtype, malformed
 
 ROWS = nominal_format("csr", 2)
@@ -133,24 +133,22 @@ def can_fuse(matrix: Matrix, axes: Sequence[int]) -> bool:
 
 
 def as_node(
-    graph: Graph, matrix: Matrix, axes: Sequence[int], indices: Sequence[Index], *, merged_as: DType | None
-) -> Node:
-    """An operand, with its indices in the order of these axes. Only a canonical one can be merged as it is."""
+    graph: Graph, matrix: Matrix, axes: Sequence[int], indices: Sequence[Index], *, merged_as: DType | None,
+    located: bool = False,
+) -> Node:  # fmt: skip
+    """An operand, with its indices in the order of these axes. Only a canonical one can be merged as it is. Any other
+    is `located`: added into a workspace, where it needs no order and can be looked up.
+    """
     if matrix.formula is not None and can_fuse(matrix, axes):
-        return matrix.formula.node(*indices)
+        return matrix.formula.node(*indices, located=located)
     if len(axes) != 2:
         return Access(in_format(graph, matrix, working_format(axes), ordered=True, unique=True), tuple(indices))
     storage = in_format(graph, matrix, working_format(axes))
-    if merged_as is None or storage.pattern.is_canonical(graph):
+    if merged_as is None or (not located and storage.pattern.is_canonical(graph)):
         return Access(storage, tuple(indices))
-    return located(Access(widened(graph, storage, merged_as), tuple(indices)))
-
-
-def located(node: Node) -> Node:
-    """With each stored operand added into a workspace, where it needs no order and can be looked up."""
-    if isinstance(node, Access):
-        return Reduce(node, (), add, constant(0, node.dtype), drops=True)
-    return replace(node, arguments=tuple(map(located, node.arguments))) if isinstance(node, Apply) else node
+    return Reduce(
+        Access(widened(graph, storage, merged_as), tuple(indices)), (), add, constant(0, merged_as), drops=True
+    )
 
 
 def checked_block(graph: Graph, shape: Shape, block: Shape) -> None:

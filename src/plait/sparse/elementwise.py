@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,8 @@ from plait.sparse.conversions import (
     as_format,
     as_listing,
     as_node,
+    can_fuse,
     in_format,
-    located,
     result,
     with_data,
     without_zeros,
@@ -35,10 +36,11 @@ from plait.sparse.conversions import (
 from plait.sparse.kernels import to_sparse
 from plait.sparse.lazy import Lazy
 from plait.sparse.matrix import Formula, Matrix, nominal_format
-from plait.sparse.notation import Access, Apply, Entry, Index, Node, Reduce
+from plait.sparse.notation import Access, Apply, Entry, Index, Node, Reduce, intersection
 from plait.sparse.sampling import sampled
 from plait.sparse.storage import Storage
 
+_MOST_TERMS = 2.0**40  # at one coordinate
 _UNION = ((0,), (1,))
 _OPERATIONS: dict[str, Callable[[Expr, Expr], Expr]] = {
     "subtract": lambda a, b: a ^ b if a.dtype == BOOL else apply("subtract", a, b),
@@ -70,8 +72,8 @@ def from_formula(
     graph.notes[Formula] = graph.notes.get(Formula, 0) + 1
     kind = f"formula {graph.notes[Formula]} has one use"
 
-    def inside_another(*indices: Index) -> Node:
-        fused.append(node(*indices))
+    def inside_another(*indices: Index, located: bool = False) -> Node:
+        fused.append(node(*indices, located=located))
         return fused[-1]
 
     def make(graph: Graph) -> Storage:
@@ -117,14 +119,42 @@ def _largest(graph: Graph, node: Node) -> Expr | None:
     return bound
 
 
-def _can_be_skipped(graph: Graph, node: Node) -> bool:
-    """Whether a factor matters only where the other is stored. It must be finite, as 0 * inf is not 0."""
+def _as_skippable(graph: Graph, node: Node) -> Node | None:
+    """A factor that matters only where the other is stored. It must be finite, as 0 * inf is not 0."""
     floats = [each.dtype for each in node.walk() if each.dtype.kind not in "biu"]
     if not floats:
-        return True
-    if any(dtype.kind != "f" for dtype in floats) or (largest := _largest(graph, node)) is None:
-        return False
-    return graph.guess("finite", lambda: largest < min(float(np.finfo(dtype).max) for dtype in floats))
+        return node
+    if any(dtype.kind != "f" for dtype in floats) or "finite" in graph.facts.doubts:
+        return None
+    limit = min(float(np.finfo(dtype).max) for dtype in floats)
+    if isinstance(node, Reduce) and not node.over:  # it reads each value just once, so a test then saves a pass
+
+        def tested(value: Expr) -> Expr:
+            graph.guess("finite", lambda: apply("absolute", value) < limit / _MOST_TERMS)
+            return value
+
+        body, *then = (replace(intersection([each], tested, each.dtype), moderate=True) for each in node.operands)
+        return replace(node, body=body, then=tuple(then))
+    largest = _largest(graph, node)
+    return node if largest is not None and graph.guess("finite", lambda: largest < limit) else None
+
+
+def _in_one_workspace(graph: Graph, operands: tuple[Node, Node], dtype: DType, *, subtracts: bool) -> Reduce | None:
+    """An operand without duplicates joins the other's workspace. Its term comes last, so the sum rounds as SciPy's."""
+
+    def term(node: Node, side: int) -> Node:
+        sign = functools.partial(apply, "negative") if subtracts and side else lambda value: value
+        return replace(intersection([node], lambda value: sign(cast(value, dtype)), dtype), moderate=True)
+
+    for side, host in enumerate(operands):
+        guest = operands[1 - side]
+        guest = guest.body if isinstance(guest, Reduce) and not (guest.over or guest.then) else guest
+        if not (isinstance(guest, Access) and isinstance(host, Reduce)):
+            continue
+        if host.dtype == dtype and guest.storage.pattern.is_unique(graph):
+            body, *then = (term(each, side) for each in host.operands)
+            return replace(host, body=body, then=(*then, term(guest, 1 - side)))
+    return None
 
 
 def between_sparse(graph: Graph, name: str, first: Matrix, second: Matrix) -> Matrix:
@@ -150,15 +180,19 @@ def between_sparse(graph: Graph, name: str, first: Matrix, second: Matrix) -> Ma
     def entry(a: Entry, b: Entry) -> Entry:
         return Entry.unless_zero(operation(cast(a.or_zero, common), cast(b.or_zero, common)))
 
-    def node(*indices: Index) -> Node:
-        operands = [as_node(graph, each, axes, indices, merged_as=common) for each in (left, right)]
-        mask = int(not isinstance(operands[0], Access) or isinstance(operands[1], Access))
-        if name != "multiply" or len(axes) != 2 or not _can_be_skipped(graph, operands[1 - mask]):
-            return Apply(
-                tuple(operands), entry, _UNION, dtype, moderate=True, seldom_cancels=name in ("add", "subtract")
-            )
-        operands[1 - mask] = located(operands[1 - mask])  # looking up takes half the time of a merge
-        return Apply(tuple(operands), entry, ((mask,),), dtype, moderate=True)
+    def node(*indices: Index, located: bool = False) -> Node:
+        def operand(side: int, *, located: bool) -> Node:
+            return as_node(graph, (left, right)[side], axes, indices, merged_as=common, located=located)
+
+        mask = int(can_fuse(left, axes) or not can_fuse(right, axes))
+        is_masked = name == "multiply" and len(axes) == 2  # then looking up takes half the time of a merge
+        if is_masked and (factor := _as_skippable(graph, operand(1 - mask, located=True))):
+            pair = (factor, operand(mask, located=located))
+            return Apply(pair if mask else pair[::-1], entry, ((mask,),), dtype, moderate=True)
+        operands = operand(0, located=located), operand(1, located=located)
+        is_sum = name == "add" or (name == "subtract" and dtype != BOOL)
+        together = _in_one_workspace(graph, operands, dtype, subtracts=name == "subtract") if is_sum else None
+        return together or Apply(operands, entry, _UNION, dtype, moderate=True, seldom_cancels=is_sum)
 
     def on_one_pattern(graph: Graph) -> Storage:
         a, b = left.storage(graph), right.storage(graph)

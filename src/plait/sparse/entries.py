@@ -15,6 +15,7 @@ from plait.graph.values import Array
 from plait.ir import index
 from plait.ir import statement as ir
 from plait.ir.buffer import Shape
+from plait.ir.chunks import segment_start
 from plait.ir.combiner import ADD, Combiner
 from plait.ir.expression import FALSE, INT64, ONE, TRUE, ZERO, Expr, Variable, branch, cast, product, select
 from plait.ir.rewrite import Substitution, substitute
@@ -124,10 +125,25 @@ class Entries:
                 names[axis] = loops.enter_context(
                     graph.loop(graph.let(count, extent=bool(count.buffers)), generated=True)
                 )
-            change = Substitution(names)
-            yield replace(
-                self, indices=tuple(map(change, self.indices)), value=change(self.value), kept=change(self.kept)
-            )
+            yield self._at(names)
+
+    @contextmanager
+    def in_steps(self, graph: Graph, first: Expr, count: Expr) -> Iterator[Entries]:
+        """Like `at_step`, for a run of steps. If nothing depends on the step, they are one flat loop."""
+        if len(self.axes) == 2 and (start := segment_start(self.extents[1], self.axes[0])) is not None:
+            position = Variable("position", INT64, ZERO)
+            flat = self._at({self.axes[1]: position - start})
+            if all(self.axes[0] not in each.variables for each in (*flat.indices, flat.value, flat.kept)):
+                begin, end = (graph.let(substitute(start, {self.axes[0]: each})) for each in (first, first + count))
+                with graph.loop(graph.let(end - begin, extent=True), generated=True) as step:
+                    yield flat._at({position: begin + step})
+                return
+        with graph.loop(count, generated=True) as step, self.at_step(graph, first + step) as entry:
+            yield entry
+
+    def _at(self, names: dict[Variable, Expr]) -> Entries:
+        change = Substitution(names)
+        return replace(self, indices=tuple(map(change, self.indices)), value=change(self.value), kept=change(self.kept))
 
     def combined(self, graph: Graph, combiner: Combiner = ADD, order: Sequence[int] | None = None) -> Array:
         """The dense tensor, with the combiner's identity where nothing lands."""

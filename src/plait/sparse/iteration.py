@@ -42,6 +42,9 @@ class Scope:
         return Scope(self.at, self.places, {**self.found, **found})
 
 
+Use = Callable[[Scope, Entry], None]
+
+
 @dataclass
 class Loop:
     """What takes part along one index."""
@@ -115,15 +118,23 @@ class Iteration:
         spaces = list(dict.fromkeys(filter(None, map(workspace, parts))))
         return Loop(index, [each for each in cursors if each not in iterators], iterators, spaces, lattice)
 
-    def nest(self, node: Node, indices: Sequence[Index], scope: Scope, use: Callable[[Scope, Entry], None]) -> None:
-        """Hands each entry that the node may store to `use`, in loops over the indices."""
+    def nest(
+        self, node: Node, indices: Sequence[Index], scope: Scope, use: Use, twin: tuple[Expr, Use] | None = None
+    ) -> None:
+        """Hands each entry that the node may store to `use`, in loops over the indices. If the condition of the `twin`
+        holds, a copy of the innermost loop hands them to that instead.
+        """
         if not indices:
             use(scope, self._evaluate(node, scope))
             return
+        has_twin = twin is not None and twin[0] is not FALSE and len(indices) == 1
         with self.graph.when(possible := self._possible(node, scope)):
             scope = self._hoist(node, scope)
             with self.graph.when(TRUE if self._possible(node, scope) is possible else self._possible(node, scope)):
-                self._loop(self.plan(node, indices[0]), scope, lambda inner: self.nest(node, indices[1:], inner, use))
+                for condition, own in [twin, (~twin[0], use)] if twin and has_twin else [(TRUE, use)]:
+                    with self.graph.when(condition):
+                        inside = functools.partial(self.nest, node, indices[1:], use=own, twin=twin)
+                        self._loop(self.plan(node, indices[0]), scope, inside)
 
     def at_step(self, loop: Loop, step: Expr) -> Scope:
         """One step of an outermost loop."""
@@ -159,7 +170,7 @@ class Iteration:
         return (
             _any([all_of(parts[k] for k in group) for group in node.needs])
             if isinstance(node, Apply)
-            else all_of(parts)
+            else _any(parts or [TRUE])
         )
 
     def _hoist(self, node: Node, scope: Scope) -> Scope:
@@ -240,8 +251,12 @@ class Iteration:
             emptied[space.reduction] = Entry(constant(0, space.reduction.dtype), FALSE)
 
     def _fill(self, space: Workspace, scope: Scope, *, listing: bool) -> None:
-        def add(inner: Scope, entry: Entry) -> None:
+        def add(inner: Scope, entry: Entry, *, by_branch: bool = False) -> None:
             with self.graph.when(entry.stored):
-                space.add(inner.at[space.index], entry.value, listing=listing)
+                space.add(inner.at[space.index], entry.value, listing=listing, by_branch=by_branch)
 
-        self.nest(space.reduction.body, sorted([*space.reduction.over, space.index], key=self.order.index), scope, add)
+        body, indices = space.reduction.body, sorted([*space.reduction.over, space.index], key=self.order.index)
+        twin = (space.is_regular, functools.partial(add, by_branch=True)) if listing else None
+        self.nest(body, indices, scope, add, twin)
+        for operand in space.reduction.then:
+            self.nest(operand, [space.index], scope, add)

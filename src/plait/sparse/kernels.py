@@ -107,7 +107,8 @@ def to_sparse(
     """`result` has an index for each axis. Unless it must be `ordered`, a list by rows may come out unsorted."""
     shape, loops = tuple(each.extent for each in result), [each for each in order if each in result]
     axes = [result.index(each) for each in loops]
-    scatters = isinstance(node, Reduce) and len(node.free & set(order[min(map(order.index, node.over)) :])) > 1
+    summed = [order.index(each) for each in node.over] if isinstance(node, Reduce) else []
+    scatters = bool(summed) and len(node.free & set(order[min(summed) :])) > 1
     if scatters:  # no one row can hold what arrives out of order, so every term is listed, and then sorted
         assert isinstance(node, Reduce)
         rows, rising = _appended(graph, node.body, order, order, loops)

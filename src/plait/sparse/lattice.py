@@ -41,7 +41,7 @@ def lattice_of(node: Node, iterator: Callable[[Node], Hashable | None]) -> Latti
     if (own := iterator(node)) is not None:
         return (frozenset([own]),)
     if isinstance(node, Reduce):
-        return lattice_of(node.body, iterator)
+        return reduce(disjunction, (lattice_of(operand, iterator) for operand in node.operands))
     if not isinstance(node, Apply):
         return UNIVERSAL
     parts = [lattice_of(operand, iterator) for operand in node.operands]

@@ -57,7 +57,7 @@ def nominal_format(name: str, rank: int, block: Sequence[Expr] = ()) -> Format:
 class Formula:
     """How a matrix follows from others, row by row along `axes[0]`. A consumer may run it inside its own loops.
 
-    `node` takes the indices in the order of `axes`. `factors` are those of a product.
+    `node` takes the indices in the order of `axes`, and whether it is `located`. `factors` are those of a product.
     """
 
     axes: tuple[int, ...]

@@ -62,13 +62,14 @@ def merge(
 class _Merge:
     def __init__(self, graph: Graph, parents: Mapping[Cursor, Place], visit: Visit) -> None:
         self.graph, self.visit, self.cells, self.stops = graph, visit, dict[Cursor, Carried](), dict[Cursor, Expr]()
+        self.starts: dict[Cursor, Expr] = {}
         for cursor, parent in parents.items():
             segments = cursor.level.segments
             assert segments is not None
-            start, self.stops[cursor] = (
+            self.starts[cursor], self.stops[cursor] = (
                 graph.let(branch(parent.present, segments.start(parent.position + k), 0)) for k in (ZERO, ONE)
             )
-            self.cells[cursor] = Carried(graph, start)
+            self.cells[cursor] = Carried(graph, self.starts[cursor])
 
     def goes_on(self, lattice: Lattice) -> Expr:
         """In sign bits, as LLVM would make a branch of each comparison."""
@@ -103,7 +104,7 @@ class _Merge:
 
     def rest_of(self, cursor: Cursor) -> None:
         """What one iterator has left, when the others have nothing."""
-        graph, start = self.graph, self.cells[cursor].get()
+        graph, start = self.graph, self.cells[cursor].get() if len(self.cells) > 1 else self.starts[cursor]
         with graph.loop(graph.let(self.stops[cursor] - start, extent=True), generated=True) as step:
             places = {**dict.fromkeys(self.cells, Place(ZERO, FALSE)), cursor: Place(start + step, TRUE)}
             self.visit(cursor.coordinate(graph, start + step), places)

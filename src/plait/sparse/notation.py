@@ -123,17 +123,21 @@ class Apply(Node):
 
 @dataclass(frozen=True, eq=False)
 class Reduce(Node):
-    """Combines what the body stores over some indices. It stores nothing for no terms, nor zeros that it `drops`."""
+    """Combines what the body stores over some indices. It stores nothing for no terms, nor zeros that it `drops`.
+
+    One that has a workspace may `then` combine other operands into it, which store each coordinate at most once.
+    """
 
     body: Node
     over: tuple[Index, ...]
     combine: Callable[[Expr, Expr], Expr]
     identity: Expr
     drops: bool = False
+    then: tuple[Node, ...] = ()
 
     @property
     def operands(self) -> Sequence[Node]:
-        return (self.body,)
+        return (self.body, *self.then)
 
     @property
     def dtype(self) -> DType:

@@ -148,7 +148,7 @@ def between_matrices(graph: Graph, first: Matrix, second: Matrix) -> Matrix:
             scale = functools.partial(_scaled_lines, matrix=other, axes=axes, axis=axis, factors=factors, dtype=dtype)
             return result(graph, first, name, shape, dtype, scale)
 
-    def node(outer: Index, inner: Index) -> Node:
+    def node(outer: Index, inner: Index, *, located: bool = False) -> Node:
         """Gustavson's order: each entry of a row of one factor picks a row of the other, which must be stored."""
         walked, picked = (left, right) if axes == (0, 1) else (right, left)
         summed = Index(first.shape[1])

@@ -32,16 +32,16 @@ def bucketed(graph: Graph, entries: Entries, width: DType, *, numbered: bool) ->
     chunks = Chunks(graph, entries.extents[0], entries.before, setup=buckets, whole=True)
     places = graph.define([chunks.tasks, buckets], lambda *_: constant(0, width))
 
-    def each_entry(visit: Callable[[Entries, Expr], None]) -> None:
+    def each_entry(entries: Entries, visit: Callable[[Entries, Expr], None]) -> None:
         """Hands over each entry with the count so far of its bucket in its chunk."""
-        with chunks.each_task() as chunk, chunks.each_row(chunk) as row, entries.at_step(graph, row) as entry:  # noqa: SIM117
+        with chunks.each_task() as chunk, entries.in_steps(graph, *chunks.span(chunk)) as entry:  # noqa: SIM117
             with graph.when(entry.kept):
                 at = [chunk, graph.let(entry.indices[0] if numbered else apply("right_shift", entry.indices[0], shift))]
                 place = graph.let(places.at(*at))
                 put(graph, places, at, apply("add", place, 1))
                 visit(entry, cast(place, INT64))
 
-    each_entry(lambda *_: None)
+    each_entry(entries.placed(entries.shape[:1], entries.indices[:1]).with_value(ZERO), lambda *_: None)
     pointers, total = graph.empty([buckets + 1], width), Carried(graph, constant(0, width))
     put(graph, pointers, [ZERO], total.get())
     with graph.loop(buckets, generated=True) as bucket:
@@ -58,7 +58,7 @@ def bucketed(graph: Graph, entries: Entries, width: DType, *, numbered: bool) ->
         for column, item in zip(columns, [*entry.indices[numbered:], entry.value]):
             put(graph, column, [place], cast(item, column.dtype))
 
-    each_entry(scatter)
+    each_entry(entries, scatter)
     return Rows(Segments(pointers, buckets, count, graph.placeholder()), columns, numbered)
 
 

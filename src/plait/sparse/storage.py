@@ -17,6 +17,7 @@ from plait.ir import index
 from plait.ir.buffer import Shape
 from plait.ir.combiner import ADD, ANY
 from plait.ir.expression import (
+    FALSE,
     INT32,
     INT64,
     ONE,
@@ -34,9 +35,12 @@ from plait.ir.expression import (
     select,
 )
 from plait.library.coordinates import any_outside
+from plait.library.loops import Carried
 from plait.library.segments import Segments
 
 DENSE, COMPRESSED, SINGLETON = "dense", "compressed", "singleton"
+_SAMPLES, _SCATTER = 24, 2_654_435_761
+_PERIOD = 12  # rows: a multiple of the usual numbers of unknowns at a node, and of nodes along an aggregate
 
 
 def malformed() -> ValueError:
@@ -178,6 +182,27 @@ class Pattern:
 
     def is_unique(self, graph: Graph) -> bool:
         return bool(self.unique) or self.is_canonical(graph)
+
+    def rows_repeat(self, graph: Graph) -> Expr:
+        """Whether most of a sample of rows have the length and the span of the row a period later."""
+        coordinates, rows = self.levels[-1].coordinates, self.levels[-1].segments
+        if coordinates is None or rows is None:
+            return FALSE
+
+        def repeats(sample: Expr) -> Expr:
+            row = index.divide(sample * _SCATTER, index.maximum(rows.count - _PERIOD, 1))[1]
+            spans = (
+                coordinates.at(rows.start(r + 1) - 1) - coordinates.at(rows.start(r)) for r in (row, row + _PERIOD)
+            )
+            is_alike = (rows.length(row) > 1) & apply("equal", rows.length(row), rows.length(row + _PERIOD))
+            return cast(branch(is_alike, apply("equal", *spans), FALSE), INT64)
+
+        votes = Carried(graph, ZERO)
+        with graph.loop(
+            graph.let(select(rows.count > 8 * _SAMPLES, _SAMPLES, 0), extent=True), generated=True
+        ) as sample:
+            votes.set(votes.get() + repeats(sample))
+        return votes.get() * 2 > _SAMPLES
 
     def _rises(self, graph: Graph) -> Expr:
         """Counting the falls of the flat array, and those between segments, needs no loop over short rows."""

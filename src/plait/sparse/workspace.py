@@ -9,7 +9,21 @@ import numpy as np
 
 from plait.graph.builder import Graph
 from plait.ir import index
-from plait.ir.expression import FALSE, INT64, TRUE, ZERO, Expr, apply, bitcast, branch, cast, constant, select
+from plait.ir.expression import (
+    FALSE,
+    INT64,
+    ONE,
+    TRUE,
+    ZERO,
+    Expr,
+    all_of,
+    apply,
+    bitcast,
+    branch,
+    cast,
+    constant,
+    select,
+)
 from plait.library.loops import Carried, put
 from plait.sparse.chunking import Chunks
 from plait.sparse.notation import Access, Entry, Index, Reduce
@@ -18,11 +32,6 @@ _MARK = np.dtype(np.uint8)
 _EMPTY, _FILLED, _VISITED = (constant(state, _MARK) for state in range(3))
 _ALWAYS_DIRECT = 1 << 16
 _GOLDEN = constant(0x9E3779B97F4A7C15)
-
-
-def _is_blank(value: Expr) -> Expr:
-    bits = np.dtype(f"i{value.dtype.itemsize}")
-    return apply("equal", bitcast(value, bits), np.iinfo(bits).min)
 
 
 class Workspace:
@@ -45,9 +54,18 @@ class Workspace:
             self.hashes = graph.let(~is_short)
             self.size = graph.let(select(self.hashes, size.get(), along.extent), extent=True)
         self.has_marks = not (reduction.drops and reduction.dtype.kind == "f" and self.hashes is None)
-        self.blank = reduction.identity if self.has_marks else constant(-0.0, reduction.dtype)
+        bits = np.dtype(f"i{min(reduction.dtype.itemsize, 8)}")  # floats are kept as bits, which are sooner tested
+        self.blank = reduction.identity if self.has_marks else constant(np.iinfo(bits).min, bits)
+
+    def _is_regular(self) -> Expr:
+        """Whether it sums products of operands whose rows all repeat, as those of stencils do."""
+        operands = [each.storage.pattern for each in self.reduction.walk() if isinstance(each, Access)]
+        if not self.reduction.over or self.hashes is not None:
+            return FALSE
+        return all_of(pattern.rows_repeat(self.graph) for pattern in dict.fromkeys(operands))
 
     def allocate(self, chunks: Chunks) -> None:
+        self.is_regular = self.graph.let(self._is_regular())
         self._arrays = [chunks.own_arrays(self.size + 1, fill) for fill in (self.blank, _EMPTY, INT64, INT64)]
 
     def enter(self, task: Expr) -> None:
@@ -76,30 +94,42 @@ class Workspace:
     def clear(self, slot: Expr) -> None:
         put(self.graph, self.values, [slot], self.blank)
 
-    def add(self, coordinate: Expr, value: Expr, *, listing: bool) -> None:
+    def add(self, coordinate: Expr, value: Expr, *, listing: bool, by_branch: bool = False) -> None:
+        """`by_branch` suits patterns that repeat: a fifth faster there, and half as fast on a graph."""
         graph, slot = self.graph, self._slot(coordinate)
-        old, mark = graph.let(self.values.at(slot)), graph.let(self.marks.at(slot))
-        if listing and not self.has_marks:
-            value = value + 0.0
-        put(graph, self.values, [slot], self.reduction.combine(old, value))
-        if self.hashes is not None:
-            put(graph, self.keys, [slot], coordinate)
-        if listing:  # last, as loads wait for a store whose address is not known yet
+        old = graph.let(self.values.at(slot))
+        is_new = graph.let(self.marks.at(slot) < _FILLED if self.has_marks else apply("equal", old, self.blank))
+
+        def note(step: Expr) -> None:
             if self.has_marks:
                 put(graph, self.marks, [slot], _FILLED)
-            count = self.count.get()
-            put(graph, self.touched, [count], slot)
-            self.count.set(count + cast(mark < _FILLED if self.has_marks else _is_blank(old), INT64))
+            put(graph, self.touched, [count := self.count.get()], slot)
+            self.count.set(count + step)
+
+        if by_branch:
+            with graph.when(is_new):
+                note(ONE)
+                put(graph, self.values, [slot], bitcast(self.reduction.identity, old.dtype))
+            old = self.values.at(slot)
+        elif listing and not self.has_marks:
+            value = value + 0.0
+        put(graph, self.values, [slot], bitcast(self.reduction.combine(bitcast(old, value.dtype), value), old.dtype))
+        if self.hashes is not None:
+            put(graph, self.keys, [slot], coordinate)
+        if listing and not by_branch:  # last, as loads wait for a store whose address is not known yet
+            note(cast(is_new, INT64))
 
     def _entry(self, slot: Expr, filled: Expr) -> Entry:
-        value = self.graph.let(self.values.at(slot))
+        value = self.graph.let(bitcast(self.values.at(slot), self.reduction.dtype))
         return Entry.unless_zero(value) if self.reduction.drops else Entry(value, self.graph.let(filled))
 
     def locate(self, coordinate: Expr, *, visiting: bool) -> Entry:
         slot = self._slot(coordinate)
         entry = self._entry(slot, self.marks.at(slot) > _EMPTY)
         if visiting and not self.has_marks:  # as a zero, it will be dropped when it is drained
-            put(self.graph, self.values, [slot], select(_is_blank(entry.value), self.blank, 0.0))
+            put(
+                self.graph, self.values, [slot], select(apply("equal", self.values.at(slot), self.blank), self.blank, 0)
+            )
         elif visiting:
             put(self.graph, self.marks, [slot], select(self.marks.at(slot) > _EMPTY, _VISITED, _EMPTY))
         return entry
