@@ -84,7 +84,7 @@ def masked_product(matrix, x, mask):
 
 
 @settings(max_examples=40)
-@given(st.integers(0, 2**32), st.integers(2, 600), st.integers(0, 20))
+@given(st.integers(0, 2**32), st.sampled_from([2, 9, 70, 600, 5000]), st.integers(0, 20))
 def test_what_lies_past_a_row_adds_nothing(seed, rows, mean):
     rng = np.random.default_rng(seed)
     matrix, x = scattered(rng, rows, mean), grid(rows)

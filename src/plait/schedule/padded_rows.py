@@ -13,7 +13,7 @@ from plait.fusion.costs import cost, has_costly_function
 from plait.ir import statement as ir
 from plait.ir.aliasing import Aliases
 from plait.ir.chunks import row_start
-from plait.ir.expression import INT64, TRUE, ZERO, Expr, Variable, apply, branch, cast, node, select, walk
+from plait.ir.expression import INT64, TRUE, ZERO, Expr, Variable, all_of, apply, branch, cast, node, select, walk
 from plait.ir.rewrite import Copier, substitute
 from plait.schedule.loops import declared_in, map_loops, variables_in
 from plait.schedule.row_buffers import RowBuffer
@@ -21,7 +21,8 @@ from plait.schedule.streams import narrow_term
 from plait.schedule.vectors import native_lanes
 
 _SUMMING_LANES = 4  # gathers bound such a loop, so wider vectors only waste more of them
-_SHORTEST_MEAN, _LONGEST_PADDING = 3, 16
+_SHORTEST, _SHORTEST_PREDICTABLE, _LONGEST_PADDING = 3, 7, 16  # entries
+_SAMPLED_ROWS, _REMEMBERED_ROWS = 4, 4096
 _LARGEST_BODY = 100  # instructions
 
 
@@ -48,7 +49,7 @@ def _padded(rows: ir.For, aliases: Aliases, vector_bytes: int) -> ir.Body:
         # What is stored is loaded next as whole vectors, which would wait for narrower stores to retire.
         is_wide = any(each.indices for each in stores) or has_costly_function(each.values[0] for each in stores)
         lanes = min(native_lanes(inner, vector_bytes), _LONGEST_PADDING) if is_wide else _SUMMING_LANES
-        body += _in_whole_vectors(inner, start, lanes, *measured[start])
+        body.append(_in_whole_vectors(inner, start, lanes, *measured[start]))
     return [*before, replace(rows, body=body)]
 
 
@@ -92,27 +93,40 @@ def _is_harmless(store: ir.Store, inner: ir.For, start: Expr, rows: ir.For, alia
 
 
 def _measuring(rows: ir.For, start: Expr, usual: Variable, end: Variable) -> ir.Body:
-    first, last = (substitute(start, {rows.variable: each}) for each in (rows.start, rows.stop))
-    count, mean = rows.stop - rows.start, Variable("mean_length", INT64, ZERO)
+    """Rows are padded to the usual length, as long as they stop by `end`. That is none where scalar code does better:
+    on the shortest rows, and on short ones whose branches can be predicted, as they are few or all alike.
+    """
+
+    def start_of(row: Expr) -> Expr:
+        return substitute(start, {rows.variable: row})
+
+    count, mean, middle = rows.stop - rows.start, Variable("mean_length", INT64, ZERO), Variable("middle_row")
+    lengths = [start_of(middle + k + 1) - start_of(middle + k) for k in range(_SAMPLED_ROWS)]
+    are_alike = all_of(apply("equal", lengths[0], each) for each in lengths[1:])
+    is_few = ((rows.stop if rows.whole is None else rows.whole) < _REMEMBERED_ROWS) | (count < 2 * _SAMPLED_ROWS)
+    pays = mean >= select(branch(is_few, TRUE, are_alike), _SHORTEST_PREDICTABLE, _SHORTEST)
+    entries = start_of(rows.stop) - start_of(rows.start)
     return [
-        ir.Let(mean, branch(count > 0, node("quotient", INT64, (last - first + count - 1, count)), 0)),
+        ir.Let(middle, rows.start + apply("right_shift", count * 211, 9)),  # halfway is often the edge of a grid
+        ir.Let(mean, branch(count > 0, node("quotient", INT64, (entries + count - 1, count)), 0)),
         ir.Let(usual, apply("minimum", mean, _LONGEST_PADDING)),
-        ir.Let(end, branch(mean >= _SHORTEST_MEAN, last, 0)),
+        ir.Let(end, branch(pays, start_of(rows.stop) - usual - _LONGEST_PADDING, -1)),
     ]
 
 
-def _in_whole_vectors(inner: ir.For, start: Expr, lanes: int, usual: Variable, end: Variable) -> ir.Body:
+def _in_whole_vectors(inner: ir.For, start: Expr, lanes: int, usual: Variable, end: Variable) -> ir.If:
     length, padded = Variable("length", INT64, ZERO), Variable("padded_length", INT64, ZERO)
     entry = Variable(inner.variable.name, INT64, ZERO)
     body = [_unless_beyond(each, entry < length) for each in Copier({inner.variable: entry}).body(inner.body)]
     vectors = replace(inner, body=body, variable=entry, stop=padded, lanes=lanes, tail=0)
     wanted, entries = inner.stop.args[:2] if inner.stop.op == "select" else (TRUE, inner.stop)
-    row: ir.Body = [
+    padding: ir.Body = [
         ir.Let(length, entries),
         ir.Let(padded, apply("bitwise_and", apply("maximum", length, usual) + lanes - 1, -lanes)),
-        ir.If(start + padded <= end, [vectors], [replace(inner, stop=entries, independent=False)]),
+        vectors,
     ]
-    return row if wanted is TRUE else [ir.If(wanted, row)]
+    row = ir.If(start + entries <= end, padding, [replace(inner, stop=entries, independent=False)])
+    return row if wanted is TRUE else ir.If(wanted, [row])
 
 
 def _unless_beyond(statement: ir.Statement, is_inside: Expr) -> ir.Statement:
