@@ -27,6 +27,7 @@ from plait.schedule.dependence import find_independent_loops
 from plait.schedule.domains import split_axes
 from plait.schedule.equal_values import skip_equal_values
 from plait.schedule.large_results import stream_large_results
+from plait.schedule.lookahead import prefetch_listed_places
 from plait.schedule.loops import merge_contiguous_loops, prefetch_columns, tile_transposes
 from plait.schedule.nesting import build_loop_nests
 from plait.schedule.padded_rows import pad_rows
@@ -78,4 +79,4 @@ def stages(program: Program, target: Target) -> Iterator[tuple[str, Program]]:
     program = stage_scattered_values(skip_equal_values(split_off_row_endings(program)))
     program = assume_usual_indices(choose_vectors(search_in_blocks(program), target.vector_bytes))
     program = sum_in_blocks(prefetch_gathered_rows(prefetch_next_rows(prefetch_columns(program))))
-    yield "scheduled", free_after_last_use(stream_large_results(program, target))
+    yield "scheduled", free_after_last_use(stream_large_results(prefetch_listed_places(program), target))

@@ -35,7 +35,7 @@ NARROW_TERMS = 64  # each lane adds this many terms in float32, so the error sta
 _COUNT = np.dtype(np.int16)  # holds that many for each of 64 lanes
 _BUSY_LOOP = 10  # instructions a vector from which memory sits idle
 _ROWS_AHEAD = 48  # gathered rows in flight; 16 left a tenth of the time waiting for memory, and 128 gained nothing
-_CACHED_BYTES = 1 << 20
+CACHED_BYTES = 1 << 20
 
 
 def sum_in_blocks(program: ir.Program) -> ir.Program:
@@ -180,21 +180,21 @@ def _row_ahead(load: Expr, loops: tuple[ir.For, ...], named: dict[Expr, Expr]) -
     offset = load.value.offset(indices)
     if slope(offset, across) is not constant(load.dtype.itemsize):
         return None
-    needed = load.value.size * load.dtype.itemsize > _CACHED_BYTES
+    needed = load.value.size * load.dtype.itemsize > CACHED_BYTES
     for buffer in sorted(offset.buffers, key=lambda buffer: buffer.serial):
         needed &= buffer.size > 0
-    return needed, ir.Prefetch(load.value, _safely(offset, walking))
+    return needed, ir.Prefetch(load.value, some_trips_later(offset, walking, _ROWS_AHEAD))
 
 
-def _safely(expression: Expr, walking: Variable) -> Expr:
+def some_trips_later(expression: Expr, walking: Variable, trips: int) -> Expr:
     """The expression some trips later, with no check that could fail and each load kept inside its array."""
     if expression is walking:
-        return walking + _ROWS_AHEAD
+        return walking + trips
     if walking not in expression.variables:
         return expression
     if expression.op == "require":
-        return _safely(expression.args[1], walking)
-    args = tuple(_safely(arg, walking) for arg in expression.args)
+        return some_trips_later(expression.args[1], walking, trips)
+    args = tuple(some_trips_later(arg, walking, trips) for arg in expression.args)
     if expression.op == "load":
         ends = (cast(extent - 1, UINT64) for extent in expression.value.shape)
         args = tuple(cast(node("minimum", UINT64, (cast(at, UINT64), end)), INT64) for at, end in zip(args, ends))
