@@ -204,3 +204,30 @@ def test_the_first_call_keeps_no_argument_alive(function):
         assert watcher() is None
     finally:
         gc.enable()
+
+
+def test_an_index_error_names_the_index_and_the_size():
+    def gather(x, positions):
+        return x[positions] * 2
+
+    def gather_after_a_write(x, positions):
+        x += 1
+        return x[positions] * 2
+
+    x, positions = np.zeros(9), np.array([1, 2, 3, -12, 5])
+    with pytest.raises(IndexError, match="index -12 is out of bounds for axis 0 with size 9"):
+        plait.jit(gather, strict=True)(x, positions)
+    with pytest.raises(IndexError):
+        plait.jit(gather_after_a_write, strict=True)(x, positions)
+    assert (x == 1).all()
+
+
+def test_an_index_error_in_a_branch_does_not_repeat_a_write():
+    def beyond_the_end(x):
+        x += 1
+        return x[20] if x[0] > 0 else x[1]
+
+    x = np.zeros(9)
+    with pytest.raises(IndexError):
+        plait.jit(beyond_the_end)(x)
+    assert (x == 1).all()

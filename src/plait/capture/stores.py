@@ -19,6 +19,7 @@ from plait.graph.errors import Refusal
 from plait.graph.values import Value
 from plait.ir import statement as ir
 from plait.ir.aliasing import exits_after_visible_writes
+from plait.ir.expression import walk
 from plait.source import UNBOUND
 
 
@@ -95,6 +96,8 @@ class Stores:
         too_late = exits_after_visible_writes(program)
         if program.writeable or any(isinstance(each, ir.Print) for each in statements):
             too_late |= {each.exit for each in statements if isinstance(each, ir.Return)}
+            parts = walk(expression for each in statements for expression in each.expressions())
+            too_late |= {each.value for each in parts if each.op == "require"}
         for number, failure in enumerate(exits):
             if isinstance(failure, Failure) and failure.error is not None:
                 if number in too_late:

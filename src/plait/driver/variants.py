@@ -59,7 +59,14 @@ def _load(
     return with_printing(lambda: runtime.load_plan(code, *_slots(captured)), captured.exits)
 
 
-def _failing(captured: Captured, program: ir.Program, on_wrong_guess: Callable[..., None]) -> Callable[[int], Any]:
+def _failing(
+    captured: Captured, program: ir.Program, on_wrong_guess: Callable[..., None], device: str | None
+) -> Callable[[int], Any]:
+    # NumPy's IndexError names the index and the size. Python would take too long to get there through a loop.
+    statements = list(ir.every_statement(program.body))
+    has_loop = not all(each.generated for each in statements if isinstance(each, ir.For | ir.Loop))
+    checks = () if has_loop or runs_on_gpu(captured, device) else statements
+    for_numpy = {each.exit for each in checks if isinstance(each, ir.Check)}
     too_late = exits_after_visible_writes(program)
     failures = {number: each for number, each in enumerate(captured.exits) if isinstance(each, Failure)}
     guesses = {number: each.kind for number, each in enumerate(captured.exits) if isinstance(each, WrongGuess)}
@@ -69,7 +76,7 @@ def _failing(captured: Captured, program: ir.Program, on_wrong_guess: Callable[.
             on_wrong_guess(guesses[number])
             return MISS
         error, (file, line) = failures[number].error, failures[number].location
-        if error is None and number not in too_late:
+        if (error is None or (number in for_numpy and type(error) is IndexError)) and number not in too_late:
             return UNCOMPILED
         error = copy.copy(error) or OverflowError(
             f"{file}:{line}: a Python number went beyond 64 bits in compiled code that may have written to an argument"
@@ -115,5 +122,5 @@ def build_variant(
         value = outcome.build(reader, taken + 1)
         steps.finish(steps.call(raise_at, [value, steps.constant(outcome.location)]) if outcome.raises else value)
     steps.after_exits([number for number in range(len(captured.exits)) if number not in outcomes])
-    steps.finish(steps.call(_failing(captured, program, on_wrong_guess), [taken]))
+    steps.finish(steps.call(_failing(captured, program, on_wrong_guess, device), [taken]))
     return steps.load(MISS)

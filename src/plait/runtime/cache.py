@@ -11,7 +11,7 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -95,13 +95,16 @@ def _code_fingerprint() -> str:
     return _digest(repr(sorted(_source_stamps(package))).encode()).hex()
 
 
-def _source_stamps(folder: str) -> Iterator[tuple[str, int, int]]:
+def _source_stamps(folder: str) -> list[tuple[str, int, int]]:
+    stamps = []
     with suppress(OSError), os.scandir(folder) as files:
         for file in files:
-            if file.name.endswith((".py", ".ll")):
-                yield file.name, file.stat().st_size, file.stat().st_mtime_ns
-            elif file.is_dir() and file.name != "__pycache__":
-                yield from _source_stamps(file.path)
+            if (name := file.name).endswith((".py", ".ll")):
+                status = file.stat()
+                stamps.append((name, status.st_size, status.st_mtime_ns))
+            elif name != "__pycache__" and file.is_dir():
+                stamps += _source_stamps(file.path)
+    return stamps
 
 
 def _read(path: Path, key: bytes) -> bytes | None:

@@ -22,8 +22,9 @@ class LoadedCode:
     def __init__(self, object_code: bytes) -> None:
         with LLVM_LOCK:
             # llvmlite's own memory manager keeps all sections together, as the small code model requires.
-            machine = new_machine(host_target())
-            self._engine = llvm().create_mcjit_compiler(llvm().parse_assembly(""), machine, use_lmm=True)
+            machine, empty = new_machine(host_target()), llvm().parse_assembly("")
+            self._engine = llvm().create_mcjit_compiler(empty, machine, use_lmm=True)
+            self._engine.remove_module(empty)  # an engine cannot start without one, and would take 1 ms to compile it
             pieces = marshal.loads(object_code[len(_JOINED) :]) if object_code.startswith(_JOINED) else [object_code]
             symbols = [symbol for piece in pieces for symbol in _symbols(piece)]
             wanted = {name for name, _ in symbols} - {name for name, is_defined in symbols if is_defined}
