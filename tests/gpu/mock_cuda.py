@@ -116,6 +116,7 @@ class Driver:
 
     def _cuMemAllocFromPoolAsync(self, size, pool, stream):
         assert (size > 0, int(pool), stream in self.queues) == (True, POOL, True)
+        assert size % 4 == 0, "PTX has no atomics on bytes, so LLVM uses the word around one"
         address = self.memory.allocate(size, stream)
         self.live[address] = stream
         return bindings.CUdeviceptr(address)

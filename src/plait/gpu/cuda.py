@@ -112,7 +112,8 @@ class Gpu:
             self.driver.cuModuleUnload(module)
 
     def allocate(self, size: int, stream: int) -> int:
-        return int(self.driver.cuMemAllocFromPoolAsync(size, self.pool, stream))
+        """In whole words, because an atomic update of one byte goes through the word around it."""
+        return int(self.driver.cuMemAllocFromPoolAsync(size + 3 & -4, self.pool, stream))
 
     def free(self, address: int, stream: int) -> None:
         with suppress(DeviceError), self:  # after a fault every call fails, and the first has been reported

@@ -49,7 +49,6 @@ declare void @llvm.nvvm.barrier.cta.sync.all(i32)
 declare void @llvm.nvvm.bar.warp.sync(i32)
 declare i32 @llvm.nvvm.shfl.sync.idx.i32(i32, i32, i32, i32)"""
 OPAQUE = 'asm "mov.b64 $0, $1;", "=l,l"'
-RESIDENT = 0
 _ORDER = 'syncscope("device") monotonic'
 _ATOMICS = {
     "add": {"f": "fadd", "i": "add", "u": "add"},
@@ -163,8 +162,7 @@ class _Function(Statements):
         self.body([ir.If(proceed if launch.follows_checks else TRUE, launch.body)])
         writer.line("ret void")
         header = f"define ptx_kernel void @{name}(ptr byval([{len(things)} x i64]) align 8 %words)"
-        bounds = f' "nvvm.maxntid"="256" "nvvm.minctasm"="{RESIDENT}"' if RESIDENT else ""
-        return writer.text(f"{header} convergent nounwind{bounds}")
+        return writer.text(f"{header} convergent nounwind")
 
     def library_function(self, name: str) -> str:
         """A GPU has no C library. This one is inlined, since a call would make its caller spill registers."""

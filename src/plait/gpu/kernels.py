@@ -41,6 +41,7 @@ from plait.ir.expression import (
 )
 from plait.ir.rewrite import Copier, substitute
 
+# None of these has been tuned on a GPU.
 MOST_BLOCKS = 1 << 30
 MOST_SUMMING_BLOCKS = 4096  # enough to fill a GPU, and few enough for one block to finish their sums
 SCRATCH_BYTES = 256 << 20
