@@ -11,6 +11,12 @@ from plait.ir.buffer import Buffer
 from plait.ir.expression import BOOL, DType, Expr, Variable
 
 
+def _zipped(count: int, width: int, half: int) -> list[int]:
+    return [
+        group + half * width // 2 + k // 2 + k % 2 * count for group in range(0, count, width) for k in range(width)
+    ]
+
+
 class Lanes:
     """Outside vector loops there is one lane. Whatever runs under `mask` has at least one lane active."""
 
@@ -54,6 +60,23 @@ class Lanes:
             parts = [self.shuffle(a, element, length, range(2 * length), b) for a, b in zip(parts[::2], parts[1::2])]
             length *= 2
         return parts[0]
+
+    def transpose(self, rows: list[Operand], element: str) -> list[Operand]:
+        """Transposes squares as wide as there are rows. Each round zips rows half a set apart."""
+        count, width = self.count, len(rows)
+        for _ in range(width.bit_length() - 1):
+            rows = [
+                self.shuffle(rows[k], element, count, _zipped(count, width, half), rows[k + width // 2])
+                for k in range(width // 2)
+                for half in (0, 1)
+            ]
+        return rows
+
+    def join(self, parts: list[Operand], element: str) -> tuple[Operand, int]:
+        """One vector of all the parts, padded to a power of two, and its length."""
+        padded = 1 << (len(parts) - 1).bit_length()
+        whole = self.concatenate(parts + [Operand("poison", True)] * (padded - len(parts)), element, self.count)
+        return whole, padded * self.count
 
     def extract(self, vector: Operand, element: str, lane: Operand | int) -> Operand:
         lane = Operand(str(lane)) if isinstance(lane, int) else lane

@@ -4,199 +4,31 @@ a whole vector, whole vectors shuffled apart or together, or one element at a ti
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 
-from plait.codegen.lanes import Lanes
+from plait.codegen.addresses import Address, Addresses
 from plait.codegen.llvm_types import intrinsic_suffix, llvm_type
 from plait.codegen.writer import Operand
-from plait.ir.bounds import slope
 from plait.ir.buffer import Buffer
-from plait.ir.expression import BOOL, INT64, ZERO, DType, Expr, Terms, polynomial, terms
-from plait.runtime import Target
+from plait.ir.expression import BOOL, INT64, ZERO, DType, Expr
 from plait.schedule.loops import CACHE_LINE
-from plait.schedule.vectors import WIDEST_INTERLEAVING
 
 _SHUFFLED = 3  # up to this period, whole vectors are cheaper to take apart than runs are to transpose
 _BYTE = np.dtype(np.uint8)
-
-
-def _zipped(count: int, width: int, half: int) -> list[int]:
-    return [
-        group + half * width // 2 + k // 2 + k % 2 * count for group in range(0, count, width) for k in range(width)
-    ]
 
 
 def _in_memory(dtype: DType) -> DType:
     return _BYTE if dtype == BOOL else dtype
 
 
-@dataclass
-class Place:
-    """Where a buffer is. A `register` is a rank-0 local. `mask` is what was active when a lane's own was declared."""
-
-    pointer: Operand
-    register: bool = False
-    indirect: bool = False  # whether `pointer` is a cell that holds the address
-    owner: str | None = None  # the cell that holds its reference to a heap block
-    mask: Operand | None = None
-
-
-class Address(NamedTuple):
-    """buffer + base + shift in the first lane, and `step` more in each next one; or, with no step, in each lane."""
-
-    buffer: Buffer
-    base: Expr
-    shift: int
-    step: Expr | None
-    streams: Expr | None = None  # when a store should go past the cache
-
-    @property
-    def period(self) -> int:
-        """The step in elements, if it is a small whole number of them; otherwise 0."""
-        if self.step is None or not self.step.is_constant:
-            return 0
-        period, rest = divmod(self.step.value, self.buffer.dtype.itemsize)
-        return int(period) if not rest and -1 <= period <= WIDEST_INTERLEAVING else 0
-
-
-class Memory:
-    def __init__(self, lanes: Lanes, target: Target, evaluate: Callable[[Expr], Operand]) -> None:
-        self.lanes, self.writer, self.target, self.evaluate = lanes, lanes.writer, target, evaluate
-        self.places: dict[Buffer, Place] = {}
-        self._clock = 0
-        self._changed: dict[Buffer, int] = {}
-        self.neighbours: dict[tuple[Buffer, Expr], set[int]] = defaultdict(set)  # shifts that are sure to be loaded
-
-    def remember(self, key: object, operand: Operand) -> Operand:
-        """Keeps a value that was read from memory, until `forget` names one of its buffers."""
-        self.writer.scopes[-1].known[key] = operand, self._clock
-        return operand
-
-    def recall(self, key: object, buffers: Iterable[Buffer]) -> Operand | None:
-        found: tuple[Operand, int] | None = self.writer.find(key)
-        return found[0] if found and all(self._changed.get(buffer, 0) <= found[1] for buffer in buffers) else None
-
-    def forget(self, buffers: Iterable[Buffer]) -> None:
-        self._clock += 1
-        self._changed.update(dict.fromkeys(buffers, self._clock))
-
-    def pointer(self, buffer: Buffer) -> Operand:
-        place = self.places[buffer]
-        if not place.indirect:
-            return place.pointer
-        return Operand(self.writer.here(f"load ptr, ptr {place.pointer.text}"), False, self.writer.depth)
-
-    def address(self, buffer: Buffer, indices: tuple[Expr, ...]) -> Address:
-        lanes, offset = self.lanes, buffer.offset(indices)
-        if buffer in lanes.varying:  # each element is a whole vector
-            assert lanes.variable is not None
-            offset = offset * lanes.count + (lanes.variable - lanes.first) * buffer.dtype.itemsize
-        return self._at(buffer, offset)
-
-    def _at(self, buffer: Buffer, offset: Expr) -> Address:
-        lanes, shift = self.lanes, terms(offset).get((), 0)
-        base = offset - shift
-        if not lanes.varies(base):
-            return Address(buffer, base, shift, ZERO)
-        assert lanes.variable is not None
-        step = slope(base, lanes.variable)
-        if step is None or lanes.varies(step) or lanes.varies(start := base + step * (lanes.first - lanes.variable)):
-            return Address(buffer, base, shift, None)
-        return Address(buffer, start, shift, step)
-
-    def expect(self, loads: Iterable[Expr]) -> None:
-        """Notes the loads that the code to come is sure to make, so that interleaved ones can share vectors."""
-        self.neighbours.clear()
-        for load in loads:
-            if load.args and load.value in self.places:
-                address = self.address(load.value, load.args)
-                self.neighbours[address.buffer, address.base].add(address.shift)
-
-    def moved(self, pointer: Operand, distance: Operand | int) -> Operand:
-        distance = Operand(str(distance)) if isinstance(distance, int) else distance
-        if distance.text == "0":
-            return pointer
-        return self.writer.pure(f"getelementptr i8, ptr {pointer.text}, i64 {distance.text}", pointer, distance)
-
-    def _start(self, address: Address, shift: int | None = None) -> Operand:
-        """Moves the pointer by the terms of each loop in turn, so that only the last step is left inside."""
-        by_depth: defaultdict[int, Terms] = defaultdict(dict)
-        for monomial, coefficient in terms(address.base).items():
-            by_depth[max(self.evaluate(factor).depth for factor in monomial)][monomial] = coefficient
-        origin = self.pointer(address.buffer)
-        for depth in sorted(by_depth):
-            origin = self.moved(origin, self.evaluate(polynomial(by_depth[depth])))
-        return self.moved(origin, address.shift if shift is None else shift)
-
-    def _in_lane(self, address: Address, lane: Operand, *, stand_in: bool = False) -> Operand:
-        """The address in one lane. With `stand_in`, an inactive lane gets that of an active one."""
-        lanes, mask = self.lanes, self.lanes.mask
-        if stand_in and mask is not None:
-            first = lanes.first_active(mask)
-            if address.step is not None:
-                on = lanes.extract(mask, "i1", lane)
-                lane = self.writer.pure(f"select i1 {on.text}, i64 {lane.text}, i64 {first.text}", on, first)
-        if address.step is not None:
-            # Lanes go in fours, so that a few multiples of the step serve them all and stay in registers.
-            step, pointer = self.evaluate(address.step), self._start(address)
-            parts = [int(lane.text) & -4, int(lane.text) & 3] if lane.text.isdigit() else None
-            for part in [lane] if parts is None else [Operand(str(part)) for part in parts if part]:
-                pointer = self.moved(pointer, self.writer.pure(f"mul i64 {step.text}, {part.text}", step, part))
-            return pointer
-        if mask is None:
-            shared, own = self.split(address)
-            return self.moved(self.moved(self._start(shared, 0), self.offset_in(own, lane)), address.shift)
-        offsets = self.evaluate(address.base)
-        if stand_in:
-            offsets = lanes.select(mask, offsets, lanes.extract(offsets, "i64", first), INT64)
-        return self.moved(self.moved(self.pointer(address.buffer), lanes.extract(offsets, "i64", lane)), address.shift)
-
-    def split(self, address: Address) -> tuple[Address, Expr]:
-        """What all lanes of a gather share, and the offset that each adds."""
-        own = polynomial({at: scale for at, scale in terms(address.base).items() if any(map(self.lanes.varies, at))})
-        return address._replace(base=address.base - own), own
-
-    def offset_in(self, offset: Expr, lane: Operand) -> Operand:
-        """One lane's offset. Scalar loads from index arrays run beside the vector work, which extractions hold up."""
-        lanes, writer, parts = self.lanes, self.writer, []
-        for monomial, scale in terms(offset).items():
-            [index, *others] = filter(lanes.varies, monomial)
-            load = index.args[1] if index.op == "require" else index
-            load = load.args[0] if load.op == "cast" else load
-            is_listed = load.op == "load" and load.args and load.dtype.kind in "iu"
-            if others or not is_listed or (source := self.address(load.value, load.args)).step is None:
-                return lanes.extract(self.evaluate(offset), "i64", lane)
-            if index.op == "require":
-                self.evaluate(index)  # all lanes are checked at once
-            parts.append((source, polynomial({tuple(at for at in monomial if at is not index): scale})))
-        total = Operand("0")
-        for source, factor in parts:
-            dtype, key = source.buffer.dtype, ("index", source, lane)
-            item = self.recall(key, [source.buffer]) or self.remember(
-                key, self._read(self._in_lane(source, lane), dtype, 1)
-            )
-            if dtype.itemsize < 8:
-                opcode = "sext" if dtype.kind == "i" else "zext"
-                item = writer.pure(f"{opcode} {llvm_type(dtype)} {item.text} to i64", item)
-            step = self.evaluate(factor)
-            item = writer.pure(f"mul i64 {item.text}, {step.text}", item, step)
-            total = writer.pure(f"add i64 {total.text}, {item.text}", total, item)
-        return total
-
-    def _read(self, pointer: Operand, dtype: DType, length: int) -> Operand:
-        text = self.writer.here(f"load {llvm_type(dtype, length)}, ptr {pointer.text}, align 1")
-        return Operand(text, length > 1, self.writer.depth)
-
+class Memory(Addresses):
     def _write(self, pointer: Operand, value: Operand, dtype: DType, length: int) -> None:
         self.writer.line(f"store {llvm_type(dtype, length)} {value.text}, ptr {pointer.text}, align 1")
 
     def _write_run(self, address: Address, value: Operand, dtype: DType, length: int) -> None:
-        writer, pointer = self.writer, self._start(address)
+        writer, pointer = self.writer, self.start(address)
         if address.streams is None or length * dtype.itemsize % CACHE_LINE:
             self._write(pointer, value, dtype, length)
             return
@@ -209,18 +41,6 @@ class Memory:
             writer.jump(end)
         self._write(pointer, value, dtype, length)
         writer.fall_into(end)
-
-    def prefetch(self, buffer: Buffer, offset: Expr) -> None:
-        """Asks for the elements of all lanes if they are neighbours, and otherwise for the first. A gathered row starts
-        anywhere, so it may reach into one more line.
-        """
-        address, length = self._at(buffer, offset), self.lanes.count * buffer.dtype.itemsize
-        length = length if address.period == 1 else 1
-        if self.lanes.count > 1 and address.step is not None:
-            self.writer.declare("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
-            for ahead in [*range(0, length, CACHE_LINE), *[length - 1] * bool(offset.buffers)]:
-                pointer = self._start(address, address.shift + ahead)
-                self.writer.line(f"call void @llvm.prefetch.p0(ptr {pointer.text}, i32 0, i32 3, i32 1)")
 
     def _has_masked_form(self, dtype: DType) -> bool:
         return self.target.has_masked_memory and (dtype.itemsize >= 4 or self.target.vector_bytes == 64)
@@ -246,9 +66,9 @@ class Memory:
         lanes, writer, period = self.lanes, self.writer, address.period
         count, kind, element = lanes.count, lanes.type(dtype), llvm_type(dtype)
         if address.step is ZERO:
-            return self._read(self._start(address), dtype, 1)
+            return self.read(self.start(address), dtype, 1)
         if period == 1 and (lanes.mask is None or address.buffer in lanes.varying):
-            return self._read(self._start(address), dtype, count)
+            return self.read(self.start(address), dtype, count)
         if (
             lanes.mask is None
             and not 0 < abs(period) <= _SHUFFLED
@@ -261,7 +81,7 @@ class Memory:
             name = f"{kind} @llvm.masked.load.{intrinsic_suffix(dtype, count)}.p0"
             writer.declare(f"declare {name}(ptr, i32, {lanes.type(BOOL)}, {kind})")
             operands = (
-                f"ptr {self._start(address).text}, i32 1, {lanes.type(BOOL)} {lanes.mask.text}, {kind} zeroinitializer"
+                f"ptr {self.start(address).text}, i32 1, {lanes.type(BOOL)} {lanes.mask.text}, {kind} zeroinitializer"
             )
             return Operand(writer.here(f"call {name}({operands})"), True, writer.depth)
         if lanes.mask is not None and self.target.vector_bytes == 64 and dtype.itemsize >= 4:
@@ -271,11 +91,11 @@ class Memory:
             self._write(room, Operand("zeroinitializer"), dtype, count)
             for lane in lanes.each():
                 slot = writer.pure(f"getelementptr {element}, ptr {room.text}, i64 {lane.text}", lane)
-                self._write(slot, self._read(self._in_lane(address, lane), dtype, 1), dtype, 1)
-            return self._read(room, dtype, count)
+                self._write(slot, self.read(self.in_lane(address, lane), dtype, 1), dtype, 1)
+            return self.read(room, dtype, count)
         vector = "poison"
         for number in range(count):
-            item = self._read(self._in_lane(address, Operand(str(number)), stand_in=True), dtype, 1)
+            item = self.read(self.in_lane(address, Operand(str(number)), stand_in=True), dtype, 1)
             vector = writer.here(f"insertelement {kind} {vector}, {element} {item.text}, i32 {number}")
         return Operand(vector, True, writer.depth)
 
@@ -286,7 +106,7 @@ class Memory:
         if address.step is None:
             origin, offsets = self.moved(self.pointer(address.buffer), address.shift), self.evaluate(address.base)
         else:
-            origin, step = self._start(address), lanes.widen(self.evaluate(address.step), INT64)
+            origin, step = self.start(address), lanes.widen(self.evaluate(address.step), INT64)
             offsets = writer.pure(f"mul {words} {step.text}, {lanes.steps('i64')}", step)
         places = writer.here(f"getelementptr i8, ptr {origin.text}, {words} {lanes.widen(offsets, INT64).text}")
         name = f"{kind} @llvm.masked.gather.{intrinsic_suffix(dtype, lanes.count)}.v{lanes.count}p0"
@@ -311,31 +131,20 @@ class Memory:
         def run_in(lane: int) -> Operand:
             key = ("run", address.buffer, address.base, start, length, lane)
             run = self.recall(key, [address.buffer]) or self.remember(
-                key, self._read(self._in_lane(address._replace(shift=start), Operand(str(lane))), dtype, length)
+                key, self.read(self.in_lane(address._replace(shift=start), Operand(str(lane))), dtype, length)
             )
             return lanes.shuffle(run, element, length, [k if k < length else -1 for k in range(width)])
 
         rows = [
             lanes.concatenate([run_in(lane) for lane in range(k, count, width)], element, width) for k in range(width)
         ]
-        return self._transposed(rows, element)[(address.shift - start) // size]
-
-    def _transposed(self, rows: list[Operand], element: str) -> list[Operand]:
-        """Transposes squares as wide as there are rows. Each round zips rows half a set apart."""
-        count, width = self.lanes.count, len(rows)
-        for _ in range(width.bit_length() - 1):
-            rows = [
-                self.lanes.shuffle(rows[k], element, count, _zipped(count, width, half), rows[k + width // 2])
-                for k in range(width // 2)
-                for half in (0, 1)
-            ]
-        return rows
+        return lanes.transpose(rows, element)[(address.shift - start) // size]
 
     def _load_interleaved(self, address: Address, dtype: DType) -> Operand:
         """Loads from the lowest to the highest element that is needed, and nothing beyond."""
         count, period, size, element = self.lanes.count, address.period, dtype.itemsize, llvm_type(dtype)
         if period == -1:
-            whole = self._read(self._start(address, address.shift - (count - 1) * size), dtype, count)
+            whole = self.read(self.start(address, address.shift - (count - 1) * size), dtype, count)
             return self.lanes.shuffle(whole, element, count, reversed(range(count)))
         shifts = {
             shift for shift in self.neighbours[address.buffer, address.base] if not (shift - address.shift) % size
@@ -346,7 +155,7 @@ class Memory:
         length = (max(window) - min(window)) // size + (count - 1) * period + 1
         key = ("interleaved", address.buffer, address.base, min(window), length)
         whole = self.recall(key, [address.buffer]) or self.remember(
-            key, self._read(self._start(address, min(window)), dtype, length)
+            key, self.read(self.start(address, min(window)), dtype, length)
         )
         first = (address.shift - min(window)) // size
         return self.lanes.shuffle(whole, element, length, range(first, length, period)[:count])
@@ -377,16 +186,16 @@ class Memory:
             self._write_run(address, value, dtype, count)
         elif address.period == -1 and mask is None:
             reverse = lanes.shuffle(value, element, count, reversed(range(count)))
-            self._write(self._start(address, address.shift - (count - 1) * dtype.itemsize), reverse, dtype, count)
+            self._write(self.start(address, address.shift - (count - 1) * dtype.itemsize), reverse, dtype, count)
         elif address.period == 1 and mask is not None and address.buffer in lanes.varying:
-            pointer = self._start(address)
-            self._write(pointer, lanes.select(mask, value, self._read(pointer, dtype, count), dtype), dtype, count)
+            pointer = self.start(address)
+            self._write(pointer, lanes.select(mask, value, self.read(pointer, dtype, count), dtype), dtype, count)
         elif address.period == 1 and mask is not None and self._has_masked_form(dtype):
             kind, mask_kind = lanes.type(dtype), lanes.type(BOOL)
             name = f"void @llvm.masked.store.{intrinsic_suffix(dtype, count)}.p0"
             writer.declare(f"declare {name}({kind}, ptr, i32, {mask_kind})")
             writer.line(
-                f"call {name}({kind} {value.text}, ptr {self._start(address).text}, i32 1, {mask_kind} {mask.text})"
+                f"call {name}({kind} {value.text}, ptr {self.start(address).text}, i32 1, {mask_kind} {mask.text})"
             )
         else:
             self._store_lanes(address, value, dtype)
@@ -395,7 +204,7 @@ class Memory:
         if address.step is None and self.lanes.mask is not None:
             self.evaluate(address.base)
         for lane in self.lanes.each():
-            self._write(self._in_lane(address, lane), self.lanes.extract(value, llvm_type(dtype), lane), dtype, 1)
+            self._write(self.in_lane(address, lane), self.lanes.extract(value, llvm_type(dtype), lane), dtype, 1)
 
     def update_lanes(
         self, addresses: list[Address], combine: Callable[[Operand, list[Operand]], list[Operand]]
@@ -405,8 +214,8 @@ class Memory:
             self.evaluate(address.base)
         dtypes = [address.buffer.dtype for address in addresses]
         for lane in self.lanes.each():
-            pointers = [self._in_lane(address, lane) for address in addresses]
-            old = [self._as_loaded(self._read(at, _in_memory(dtype), 1), dtype) for at, dtype in zip(pointers, dtypes)]
+            pointers = [self.in_lane(address, lane) for address in addresses]
+            old = [self._as_loaded(self.read(at, _in_memory(dtype), 1), dtype) for at, dtype in zip(pointers, dtypes)]
             for pointer, dtype, value in zip(pointers, dtypes, combine(lane, old)):
                 self._write(pointer, *self.as_stored(value, dtype, is_vector=False), 1)
 
@@ -416,8 +225,8 @@ class Memory:
         self.forget(buffer for buffer in own.buffers if buffer.shape)  # an index is cheaper to load again than to keep
         for start, values in runs:
             padding = [Operand("poison", True)] * ((1 << (len(values) - 1).bit_length()) - len(values))
-            rows = self._transposed(values + padding, llvm_type(start.buffer.dtype))
-            prepared.append((self._start(start), start.buffer.dtype, len(values), rows))
+            rows = lanes.transpose(values + padding, llvm_type(start.buffer.dtype))
+            prepared.append((self.start(start), start.buffer.dtype, len(values), rows))
         for lane in range(lanes.count):
             offset = self.offset_in(own, Operand(str(lane)))
             for origin, dtype, length, rows in prepared:
@@ -426,17 +235,9 @@ class Memory:
                     update = lanes.extract(rows[0], element, lane)
                 else:
                     update = lanes.shuffle(rows[row], element, lanes.count, range(lane - row, lane - row + length))
-                old, opcode = self._read(pointer, dtype, length), "fadd" if dtype.kind == "f" else "add"
+                old, opcode = self.read(pointer, dtype, length), "fadd" if dtype.kind == "f" else "add"
                 total = self.writer.here(f"{opcode} {llvm_type(dtype, length)} {old.text}, {update.text}")
                 self._write(pointer, Operand(total), dtype, length)
-
-    def _joined(self, parts: list[Operand], element: str) -> tuple[Operand, int]:
-        """One vector of all the parts, padded to a power of two, and its length."""
-        padded = 1 << (len(parts) - 1).bit_length()
-        whole = self.lanes.concatenate(
-            parts + [Operand("poison", True)] * (padded - len(parts)), element, self.lanes.count
-        )
-        return whole, padded * self.lanes.count
 
     def store_interleaved(self, address: Address, values: list[Operand]) -> None:
         """Stores one whole period of elements for each lane."""
@@ -444,6 +245,6 @@ class Memory:
         converted = [self.as_stored(value, address.buffer.dtype, is_vector=True) for value in values]
         parts, dtype = [value for value, _ in converted], converted[0][1]
         element = llvm_type(dtype)
-        whole, length = self._joined(parts, element)
+        whole, length = lanes.join(parts, element)
         picks = [part * count + lane for lane in range(count) for part in range(len(values))]
-        self._write(self._start(address), lanes.shuffle(whole, element, length, picks), dtype, len(picks))
+        self._write(self.start(address), lanes.shuffle(whole, element, length, picks), dtype, len(picks))

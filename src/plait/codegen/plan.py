@@ -7,8 +7,8 @@ from __future__ import annotations
 import numpy as np
 
 from plait.codegen import PRINT_SYMBOL
+from plait.codegen.addresses import Place
 from plait.codegen.llvm_types import llvm_type
-from plait.codegen.memory import Place
 from plait.codegen.outlining import loops_to_take_from_kernel, loops_to_take_from_plan
 from plait.codegen.statements import Statements
 from plait.codegen.writer import Operand, Writer

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
+from plait.codegen.addresses import Place
 from plait.codegen.expressions import Expressions
 from plait.codegen.llvm_types import llvm_type
-from plait.codegen.memory import Place
 from plait.codegen.stores import Stores
 from plait.codegen.writer import Operand, Writer
 from plait.ir import statement as ir

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+from plait.codegen.addresses import Address, Place
 from plait.codegen.expressions import Expressions
 from plait.codegen.llvm_types import llvm_type
-from plait.codegen.memory import Address, Place
 from plait.codegen.writer import Operand
 from plait.ir import statement as ir
 from plait.ir.aliasing import Aliases

@@ -9,8 +9,9 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from plait.codegen.addresses import Place
 from plait.codegen.llvm_types import intrinsic_suffix, llvm_type, number
-from plait.codegen.memory import Memory, Place
+from plait.codegen.memory import Memory
 from plait.codegen.statements import Statements
 from plait.codegen.writer import Operand, Writer
 from plait.gpu import libm

@@ -10,7 +10,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from plait.codegen import plan
-from plait.codegen.memory import Place
+from plait.codegen.addresses import Place
 from plait.codegen.writer import Operand
 from plait.gpu.analysis import may_fail
 from plait.gpu.device_code import launches, parameters

@@ -25,9 +25,9 @@ def put_steps_inside(program: ir.Program) -> ir.Program:
     return map_loops(program, lambda loop: [_interchanged(loop, aliases) or loop])
 
 
-def _successors(bind: ir.Bind | None, made: set[object]) -> dict[Buffer, Buffer] | None:
+def _successors(binds: list[ir.Bind], made: set[object]) -> dict[Buffer, Buffer] | None:
     """For each carried array, the new one that takes its place whole."""
-    pairs = list(zip(bind.references, bind.operands)) if bind else []
+    pairs = [pair for bind in binds for pair in zip(bind.references, bind.operands)]
     for old, new in pairs:
         is_whole = new == ir.Window(new.buffer, ZERO, new.buffer.shape, new.buffer.strides)
         if not (is_whole and new.buffer in made and (old.shape, old.strides) == (new.shape, new.strides)):
@@ -45,48 +45,56 @@ def _belong_to_one_element(places: list[Expr], elements: set[Variable]) -> bool:
     return len(moving) == 1 and is_linear and covered == elements
 
 
+def _results(body: ir.Body) -> set[Expr]:
+    return {buffer.load(*each.indices) for each in body if isinstance(each, ir.Store) for buffer in each.buffers}
+
+
+def _held(
+    nest: Nest, changing: set[Variable], successors: dict[Buffer, Buffer], fresh: set[object], aliases: Aliases
+) -> list[Expr] | None:
+    """The places that an element can keep in registers through all steps; None if it needs another element's."""
+    body, elements = nest.innermost.body, {each.variable for each in nest.loops}
+    own, results = declared_in(body), _results(body)
+    accesses = [each for each in ir.accesses(body) if each.value not in own]
+    written, sure = ir.buffers_written(body) - own, {*certain_parts(body), *results}
+    state = [each for each in accesses if each.value in written or each.value in successors]
+    for place in state:
+        if place not in sure or place.variables & changing or any(at.buffers for at in place.args):
+            return None
+        if place.value in successors and successors[place.value].load(*place.args) not in results:
+            return None
+    for buffer in written:
+        is_shared = buffer not in fresh and aliases.of(buffer) & {each.value for each in accesses} != {buffer}
+        places = [each for each in state if each.value is buffer]
+        if is_shared or buffer in successors or not _belong_to_one_element(places, elements):
+            return None
+    if any(each.variables & changing and each.variables & elements for each in accesses):
+        return None  # each step reads its own row, and the steps would walk down columns
+    steady = (each for each in accesses if each in sure and each.buffers.isdisjoint({*own, *written, *successors}))
+    return [*state, *(each for each in steady if each.variables & elements)]
+
+
 def _interchanged(steps: ir.For, aliases: Aliases) -> ir.If | None:
     if steps.generated or steps.independent or steps.stop.buffers or steps.start.buffers:
         return None
     match [each for each in steps.body if not isinstance(each, ir.Declare | ir.Let)]:
         case [loop] | [loop, ir.Bind()] if nest := Nest.of(loop):
-            bind = next((each for each in steps.body if isinstance(each, ir.Bind)), None)
+            binds = [each for each in steps.body if isinstance(each, ir.Bind)]
         case _:
             return None
     names = [each for each in steps.body if isinstance(each, ir.Let)]
     made = [each for each in steps.body if isinstance(each, ir.Declare)]
-    body, elements = nest.innermost.body, {each.variable for each in nest.loops}
-    changing, own = {steps.variable, *(each.variable for each in names)}, declared_in(body)
-    successors = _successors(bind, declared_in(steps.body))
+    body, fresh = nest.innermost.body, declared_in([*made])
+    changing, successors = {steps.variable, *(each.variable for each in names)}, _successors(binds, fresh)
     sizes = [*(each.stop for each in nest.loops), *(extent for each in made for extent in each.buffer.shape)]
     if successors is None or any(each.variables & changing for each in sizes) or any(map(ir.buffers_read, names)):
         return None
     if any(part.op == "require" for each in (*names, *body) for part in walk(each.expressions())):
         return None  # an error must find all elements at the same step
+    if (held := _held(nest, changing, successors, fresh, aliases)) is None:
+        return None
 
-    accesses = [each for each in ir.accesses(body) if each.value not in own]
-    written, touched = ir.buffers_written(body) - own, {each.value for each in accesses}
-    results = {b.load(*each.indices) for each in body if isinstance(each, ir.Store) for b in each.buffers}
-    sure = {*certain_parts(body), *results}
-    state = [each for each in accesses if each.value in written or each.value in successors]
-    if any(each not in sure or each.variables & changing or len(each.buffers) > 1 for each in state):
-        return None
-    if any(at.buffers for each in state for at in each.args) or not written.isdisjoint(successors):
-        return None
-    if any(each.value in successors and successors[each.value].load(*each.args) not in results for each in state):
-        return None
-    fresh = {each.buffer for each in made}
-    for buffer in written:
-        if not _belong_to_one_element([each for each in state if each.value is buffer], elements):
-            return None
-        if buffer not in fresh and aliases.of(buffer) & touched != {buffer}:
-            return None
-    if any(each.variables & changing and each.variables & elements for each in accesses):
-        return None  # each step reads its own row, and the steps would walk down columns
-
-    steady = [each for each in accesses if each in sure and each not in state and each.variables & elements]
-    steady = [each for each in steady if each.buffers.isdisjoint({*own, *written, *successors})]
-    cells = {place: Buffer(place.value.name, place.dtype) for place in (*state, *steady)}
+    cells, results = {place: Buffer(place.value.name, place.dtype) for place in held}, _results(body)
     opening: ir.Body = [*map(ir.Declare, cells.values())]
     opening += [ir.Store((cell,), (), (place,)) for place, cell in cells.items() if place.value not in fresh]
     handing = [
@@ -95,11 +103,10 @@ def _interchanged(steps: ir.For, aliases: Aliases) -> ir.If | None:
         if place.value in successors
     ]
     closing = [ir.Store((at.value,), at.args, (cell.load(),)) for at, cell in cells.items() if at in results]
-    inner = Steps(
-        [*names, *_in_cells(body, cells), *handing], steps.variable, steps.start, steps.stop, lines=steps.lines
-    )
+    step = [*names, *_in_cells(body, cells), *handing]
+    inner = Steps(step, steps.variable, steps.start, steps.stop, lines=steps.lines)
     outer = nest.around(replace(nest.innermost, body=[*opening, inner, *closing], across=True))
-    return ir.If(steps.start < steps.stop, [*made, outer, *([bind] if bind else [])], lines=steps.lines)
+    return ir.If(steps.start < steps.stop, [*made, outer, *binds], lines=steps.lines)
 
 
 def _in_cells(body: ir.Body, cells: dict[Expr, Buffer]) -> ir.Body:
