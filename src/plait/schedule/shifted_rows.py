@@ -23,6 +23,7 @@ from plait.schedule.vectors import native_lanes
 
 _VECTOR_BYTES = 32  # values are loaded one by one, so wider vectors only leave more of each run over
 _COUNT = np.dtype(np.uint8)
+_RUNS_AHEAD, _LINES_AROUND_A_RUN = 3, ((-16, 0), (-128, -64, 0, 64))  # in bytes, of pointers and of indices
 _LARGEST_BODY = 100  # instructions
 
 
@@ -139,6 +140,7 @@ class _Rows:
             known[column] = replacing({self.start: base})(column) + along
         in_order = [replace(each, independent=False) if isinstance(each, ir.For) else each for each in loop.body]
         vectors = replace(loop, body=map_body(in_order, replacing(known)), start=first, stop=middle)
+        last_row, last_entry = Buffer("last_run", INT64), Buffer("last_entry", INT64)
         step: ir.Body = [
             ir.Let(first, cursor.load()),
             ir.If(first >= loop.stop, [ir.Jump(label)]),
@@ -146,11 +148,22 @@ class _Rows:
             ir.Let(middle, first + apply("bitwise_and", count, -lanes)),
             ir.Let(base, self._start_of(first)),
             ir.Let(length, self._length_of(first)),
+            ir.If(count >= lanes, self._prefetches({last_row: first, last_entry: base})),
             Copier({}).statement(replace(vectors, across=True, lanes=lanes, tail=0)),
             Copier({}).statement(replace(loop, body=in_order, start=middle, stop=first + count, independent=False)),
             ir.Store((cursor,), (), (first + count,)),
         ]
-        return [*starting_at(cursor, loop.start), ir.Block([ir.Loop(step, generated=True)], label)]
+        cells = [each for cell in (cursor, last_row, last_entry) for each in starting_at(cell, loop.start)]
+        return [*cells, ir.Block([ir.Loop(step, generated=True)], label)]
+
+    def _prefetches(self, places: dict[Buffer, Expr]) -> ir.Body:
+        """The few pointers and indices that are read lie too far apart for the hardware, but runs recur evenly."""
+        result: ir.Body = []
+        arrays = [*self.start.buffers, *(self.column.buffers - self.start.buffers)]
+        for array, (last, place), shifts in zip(arrays, places.items(), _LINES_AROUND_A_RUN):
+            ahead = array.offset([place + (place - last.load()) * _RUNS_AHEAD])
+            result += [*(ir.Prefetch(array, ahead + shift) for shift in shifts), ir.Store((last,), (), (place,))]
+        return result
 
 
 def _suits_lanes(statement: ir.Statement) -> bool:
