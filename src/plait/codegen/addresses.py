@@ -161,7 +161,7 @@ class Addresses:
         for source, factor in parts:
             dtype, key = source.buffer.dtype, ("index", source, lane)
             item = self.recall(key, [source.buffer]) or self.remember(
-                key, self.read(self.in_lane(source, lane), dtype, 1)
+                key, self._read(self.in_lane(source, lane), dtype, 1)
             )
             if dtype.itemsize < 8:
                 opcode = "sext" if dtype.kind == "i" else "zext"
@@ -171,7 +171,7 @@ class Addresses:
             total = writer.pure(f"add i64 {total.text}, {item.text}", total, item)
         return total
 
-    def read(self, pointer: Operand, dtype: DType, length: int) -> Operand:
+    def _read(self, pointer: Operand, dtype: DType, length: int) -> Operand:
         text = self.writer.here(f"load {llvm_type(dtype, length)}, ptr {pointer.text}, align 1")
         return Operand(text, length > 1, self.writer.depth)
 
@@ -181,8 +181,8 @@ class Addresses:
         """
         address, length = self._at(buffer, offset), self.lanes.count * buffer.dtype.itemsize
         length = length if address.period == 1 else 1
-        if self.lanes.count > 1 and address.step is not None:
+        if address.step is not None:
             self.writer.declare("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
-            for ahead in [*range(0, length, CACHE_LINE), *[length - 1] * bool(offset.buffers)]:
+            for ahead in [*range(0, length, CACHE_LINE), *[length - 1] * bool(offset.buffers and length > 1)]:
                 pointer = self.start(address, address.shift + ahead)
                 self.writer.line(f"call void @llvm.prefetch.p0(ptr {pointer.text}, i32 0, i32 3, i32 1)")

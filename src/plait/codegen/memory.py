@@ -66,9 +66,9 @@ class Memory(Addresses):
         lanes, writer, period = self.lanes, self.writer, address.period
         count, kind, element = lanes.count, lanes.type(dtype), llvm_type(dtype)
         if address.step is ZERO:
-            return self.read(self.start(address), dtype, 1)
+            return self._read(self.start(address), dtype, 1)
         if period == 1 and (lanes.mask is None or address.buffer in lanes.varying):
-            return self.read(self.start(address), dtype, count)
+            return self._read(self.start(address), dtype, count)
         if (
             lanes.mask is None
             and not 0 < abs(period) <= _SHUFFLED
@@ -91,11 +91,11 @@ class Memory(Addresses):
             self._write(room, Operand("zeroinitializer"), dtype, count)
             for lane in lanes.each():
                 slot = writer.pure(f"getelementptr {element}, ptr {room.text}, i64 {lane.text}", lane)
-                self._write(slot, self.read(self.in_lane(address, lane), dtype, 1), dtype, 1)
-            return self.read(room, dtype, count)
+                self._write(slot, self._read(self.in_lane(address, lane), dtype, 1), dtype, 1)
+            return self._read(room, dtype, count)
         vector = "poison"
         for number in range(count):
-            item = self.read(self.in_lane(address, Operand(str(number)), stand_in=True), dtype, 1)
+            item = self._read(self.in_lane(address, Operand(str(number)), stand_in=True), dtype, 1)
             vector = writer.here(f"insertelement {kind} {vector}, {element} {item.text}, i32 {number}")
         return Operand(vector, True, writer.depth)
 
@@ -131,7 +131,7 @@ class Memory(Addresses):
         def run_in(lane: int) -> Operand:
             key = ("run", address.buffer, address.base, start, length, lane)
             run = self.recall(key, [address.buffer]) or self.remember(
-                key, self.read(self.in_lane(address._replace(shift=start), Operand(str(lane))), dtype, length)
+                key, self._read(self.in_lane(address._replace(shift=start), Operand(str(lane))), dtype, length)
             )
             return lanes.shuffle(run, element, length, [k if k < length else -1 for k in range(width)])
 
@@ -144,7 +144,7 @@ class Memory(Addresses):
         """Loads from the lowest to the highest element that is needed, and nothing beyond."""
         count, period, size, element = self.lanes.count, address.period, dtype.itemsize, llvm_type(dtype)
         if period == -1:
-            whole = self.read(self.start(address, address.shift - (count - 1) * size), dtype, count)
+            whole = self._read(self.start(address, address.shift - (count - 1) * size), dtype, count)
             return self.lanes.shuffle(whole, element, count, reversed(range(count)))
         shifts = {
             shift for shift in self.neighbours[address.buffer, address.base] if not (shift - address.shift) % size
@@ -155,7 +155,7 @@ class Memory(Addresses):
         length = (max(window) - min(window)) // size + (count - 1) * period + 1
         key = ("interleaved", address.buffer, address.base, min(window), length)
         whole = self.recall(key, [address.buffer]) or self.remember(
-            key, self.read(self.start(address, min(window)), dtype, length)
+            key, self._read(self.start(address, min(window)), dtype, length)
         )
         first = (address.shift - min(window)) // size
         return self.lanes.shuffle(whole, element, length, range(first, length, period)[:count])
@@ -189,7 +189,7 @@ class Memory(Addresses):
             self._write(self.start(address, address.shift - (count - 1) * dtype.itemsize), reverse, dtype, count)
         elif address.period == 1 and mask is not None and address.buffer in lanes.varying:
             pointer = self.start(address)
-            self._write(pointer, lanes.select(mask, value, self.read(pointer, dtype, count), dtype), dtype, count)
+            self._write(pointer, lanes.select(mask, value, self._read(pointer, dtype, count), dtype), dtype, count)
         elif address.period == 1 and mask is not None and self._has_masked_form(dtype):
             kind, mask_kind = lanes.type(dtype), lanes.type(BOOL)
             name = f"void @llvm.masked.store.{intrinsic_suffix(dtype, count)}.p0"
@@ -215,7 +215,7 @@ class Memory(Addresses):
         dtypes = [address.buffer.dtype for address in addresses]
         for lane in self.lanes.each():
             pointers = [self.in_lane(address, lane) for address in addresses]
-            old = [self._as_loaded(self.read(at, _in_memory(dtype), 1), dtype) for at, dtype in zip(pointers, dtypes)]
+            old = [self._as_loaded(self._read(at, _in_memory(dtype), 1), dtype) for at, dtype in zip(pointers, dtypes)]
             for pointer, dtype, value in zip(pointers, dtypes, combine(lane, old)):
                 self._write(pointer, *self.as_stored(value, dtype, is_vector=False), 1)
 
@@ -235,7 +235,7 @@ class Memory(Addresses):
                     update = lanes.extract(rows[0], element, lane)
                 else:
                     update = lanes.shuffle(rows[row], element, lanes.count, range(lane - row, lane - row + length))
-                old, opcode = self.read(pointer, dtype, length), "fadd" if dtype.kind == "f" else "add"
+                old, opcode = self._read(pointer, dtype, length), "fadd" if dtype.kind == "f" else "add"
                 total = self.writer.here(f"{opcode} {llvm_type(dtype, length)} {old.text}, {update.text}")
                 self._write(pointer, Operand(total), dtype, length)
 
