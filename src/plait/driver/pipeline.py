@@ -22,21 +22,21 @@ from plait.schedule.accumulators import accumulate_in_registers, take_rows_in_fo
 from plait.schedule.blas import offer_to_blas
 from plait.schedule.blocks import block_contractions
 from plait.schedule.columns import cut_into_strips, sum_columns_in_registers
-from plait.schedule.counted_rows import count_masked_entries
 from plait.schedule.dependence import find_independent_loops
 from plait.schedule.domains import split_axes
-from plait.schedule.equal_values import skip_equal_values
 from plait.schedule.large_results import stream_large_results
 from plait.schedule.lookahead import prefetch_listed_places
 from plait.schedule.loops import merge_contiguous_loops, prefetch_columns, tile_transposes
 from plait.schedule.nesting import build_loop_nests
-from plait.schedule.padded_rows import pad_rows
 from plait.schedule.recurrences import carry_in_registers
-from plait.schedule.row_buffers import shrink_to_rows
-from plait.schedule.row_endings import split_off_row_endings
+from plait.schedule.rows.buffers import shrink_to_rows
+from plait.schedule.rows.counting import count_masked_entries
+from plait.schedule.rows.endings import split_off_row_endings
+from plait.schedule.rows.equal_values import skip_equal_values
+from plait.schedule.rows.padding import pad_rows
+from plait.schedule.rows.runs import put_shifted_rows_in_lanes
 from plait.schedule.scalarize import scalarize
 from plait.schedule.searches import search_in_blocks
-from plait.schedule.shifted_rows import put_shifted_rows_in_lanes
 from plait.schedule.short_rows import put_short_products_in_lanes, put_short_rows_in_lanes
 from plait.schedule.staging import stage_scattered_values
 from plait.schedule.steps import put_steps_inside

@@ -28,7 +28,7 @@ from plait.ir.expression import (
     serials,
     terms,
 )
-from plait.ir.statement import Block, Body, Declare, For, Jump, Let, Statement
+from plait.ir.statement import Block, Body, Declare, For, Jump, Let, Statement, Store
 
 _INDEX_RULES: dict[str, Callable[[Expr, Expr], Expr]] = {
     "less": index.less,
@@ -123,6 +123,17 @@ def replacing(known: Mapping[Expr, Expr]) -> Callable[[Expr], Expr]:
 def map_body(body: Body, change: Callable[[Expr], Expr]) -> Body:
     """Applies `change` to the expressions of every statement, at any depth."""
     return [statement.map_expressions(change).map_blocks(lambda block: map_body(block, change)) for statement in body]
+
+
+def relocated(body: Body, places: Mapping[Buffer, Callable[..., Expr]]) -> Body:
+    """Sends the loads and stores of some buffers to the elements that their functions load."""
+    change, result = Substitution(loads=places), Body()
+    for each in (old.map_expressions(change).map_blocks(lambda block: relocated(block, places)) for old in body):
+        if isinstance(each, Store) and each.buffers[0] in places:
+            place = places[each.buffers[0]](*each.indices)
+            each = replace(each, buffers=(place.value,), indices=place.args)
+        result.append(each)
+    return result
 
 
 class Renaming:

@@ -15,7 +15,7 @@ from plait.ir import statement as ir
 from plait.ir.aliasing import Aliases
 from plait.ir.buffer import Buffer
 from plait.ir.expression import INT64, ZERO, Expr, Variable, apply, constant, node, product, serials
-from plait.ir.rewrite import Copier, Substitution
+from plait.ir.rewrite import Copier, relocated
 from plait.schedule.stencils import Stage, Stencil, Version
 from plait.schedule.tiles import Cut, pieces_of, rounded_up
 
@@ -137,16 +137,6 @@ class _Tiles:
         def load(version: Version, *indices: Expr) -> Expr:
             return self._in_ring(version, step, indices)
 
-        change = Substitution(loads={old: partial(load, version) for old, version in stage.versions.items()})
-
-        def moved(body: ir.Body) -> ir.Body:
-            result: ir.Body = []
-            for each in (statement.map_expressions(change).map_blocks(moved) for statement in body):
-                if isinstance(each, ir.Store) and each.buffers[0] in stage.versions:
-                    place = load(stage.versions[each.buffers[0]], *each.indices)
-                    each = replace(each, buffers=(place.value,), indices=place.args)
-                result.append(each)
-            return result
-
+        places = {old: partial(load, version) for old, version in stage.versions.items()}
         exists, body = stage.at(row)
-        return ir.If(exists & self._is_needed(row, self.lag - behind), moved(body))
+        return ir.If(exists & self._is_needed(row, self.lag - behind), relocated(body, places))

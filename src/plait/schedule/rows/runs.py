@@ -18,7 +18,7 @@ from plait.ir.chunks import segment_start
 from plait.ir.combiner import ADD, ANY
 from plait.ir.expression import BOOL, FALSE, INT64, ZERO, Expr, Variable, apply, cast, select, serials, walk
 from plait.ir.rewrite import Copier, map_body, replacing, substitute
-from plait.schedule.inspections import Inspector, improving_rows, starting_at, with_inspections
+from plait.schedule.rows.inspections import Inspector, improving_rows, starting_at, with_inspections
 from plait.schedule.vectors import native_lanes
 
 _VECTOR_BYTES = 32  # values are loaded one by one, so wider vectors only leave more of each run over

@@ -10,7 +10,7 @@ from plait.ir.buffer import Buffer
 from plait.ir.chunks import segment_start
 from plait.ir.combiner import Combiner
 from plait.ir.expression import INT64, ZERO, Expr, Variable
-from plait.ir.rewrite import Substitution, substitute
+from plait.ir.rewrite import relocated, substitute
 from plait.schedule.loops import map_loops, variables_in
 
 _SPARE_ELEMENTS = 32  # after the longest row, so that a padded one fits
@@ -68,21 +68,12 @@ def _with_row_buffers(rows: ir.For, buffers: list[Buffer], start: Expr, length: 
     most, longest, row = Buffer("longest", INT64), Variable("longest", INT64, ZERO), Variable("i", INT64, ZERO)
     measure = ir.Store((most,), (), (substitute(length, {rows.variable: row}),), Combiner("maximum"))
     small = {each: RowBuffer(each.name, each.dtype, [longest + _SPARE_ELEMENTS]) for each in buffers}
-    loads = Substitution(loads={old: lambda at, new=new: new.load(at - start) for old, new in small.items()})
-
-    def moved(body: ir.Body) -> ir.Body:
-        result: ir.Body = []
-        for each in (statement.map_expressions(loads).map_blocks(moved) for statement in body):
-            if isinstance(each, ir.Store) and each.buffers[0] in small:
-                each = replace(each, buffers=(small[each.buffers[0]],), indices=(each.indices[0] - start,))
-            result.append(each)
-        return result
-
+    places = {old: lambda at, new=new: new.load(at - start) for old, new in small.items()}
     return [
         ir.Declare(most),
         ir.Store((most,), (), (ZERO,)),
         ir.For([measure], row, rows.start, rows.stop, generated=True),
         ir.Let(longest, most.load()),
         *map(ir.Declare, small.values()),
-        replace(rows, body=moved(rows.body)),
+        replace(rows, body=relocated(rows.body, places)),
     ]

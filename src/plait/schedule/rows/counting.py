@@ -15,9 +15,9 @@ from plait.ir.combiner import ADD
 from plait.ir.expression import BOOL, INT32, INT64, TRUE, ZERO, Expr, Variable, apply, branch, cast, constant
 from plait.ir.rewrite import Copier, substitute
 from plait.schedule.blocking import Blocks
-from plait.schedule.equal_values import mask_and_values, may_vary
-from plait.schedule.inspections import Inspector, improving_rows, starting_at, with_inspections
 from plait.schedule.loops import has_loop, in_runs, variables_in
+from plait.schedule.rows.equal_values import mask_and_values, may_vary
+from plait.schedule.rows.inspections import Inspector, improving_rows, starting_at, with_inspections
 
 _BLOCK = 256  # rows
 _UNROLLED = 8

@@ -16,7 +16,7 @@ from plait.ir.chunks import row_start
 from plait.ir.expression import INT64, TRUE, ZERO, Expr, Variable, all_of, apply, branch, cast, node, select, walk
 from plait.ir.rewrite import Copier, substitute
 from plait.schedule.loops import declared_in, map_loops, variables_in
-from plait.schedule.row_buffers import RowBuffer
+from plait.schedule.rows.buffers import RowBuffer
 from plait.schedule.streams import narrow_term
 from plait.schedule.vectors import native_lanes
 

@@ -18,7 +18,7 @@ from plait.ir.buffer import Buffer
 from plait.ir.combiner import ANY
 from plait.ir.expression import BOOL, FALSE, INT64, ONE, TRUE, ZERO, Expr, Variable, apply, bitcast, cast, walk
 from plait.ir.rewrite import Substitution
-from plait.schedule.inspections import Inspector, starting_at, with_inspections
+from plait.schedule.rows.inspections import Inspector, starting_at, with_inspections
 
 _SAMPLES = 64
 
