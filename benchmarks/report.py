@@ -2,8 +2,8 @@
 
 python benchmarks/report.py [--measure PART ...] [--size large] [--rounds 3]
 
-A part is a family of the race, `operations`, `latency` or `shapes`; `all` is every one. Each replaces its own figures
-in benchmarks/results.json as soon as it ends, and the rest are kept.
+A part is a family of the race or one of the other scripts; `all` is every one. Each replaces its own figures in
+benchmarks/results.json as soon as it ends, and the rest are kept.
 """
 
 import argparse
@@ -25,7 +25,7 @@ from workloads.registry import ARRAY_PEERS, EXPERT_PEERS, REGISTRY
 HERE = Path(__file__).parent
 SAVED, PAGE, CHART = HERE / "results.json", HERE.parent / "docs/performance.md", HERE.parent / "docs/performance.svg"
 FAMILIES = ("dense", "small", "fields", "sparse", "sparse_fields", "solver")
-SCRIPTS = ("operations", "latency", "shapes")
+SCRIPTS = ("operations", "sparse_operations", "scaling", "latency", "shapes")
 PACKAGES = ("numpy", "scipy", "llvmlite", "jax", "torch", "numba", "taichi", "mkl", "python-graphblas")
 BASES = {"NumPy": ("numpy",), "Best array peer": ARRAY_PEERS, "Best expert": EXPERT_PEERS}
 
@@ -124,10 +124,32 @@ def losses(run):
     return "An array peer ran these faster:\n\n" + table(["Program", "Size", "Best array peer"], rows)
 
 
-def operations(run):
-    sizes = list(dict.fromkeys(size for row in run["operations"].values() for size in row))
-    rows = [[f"`{name}`", *(ratio(row.get(size)) for size in sizes)] for name, row in run["operations"].items()]
+def by_size(ratios):
+    sizes = list(dict.fromkeys(size for row in ratios.values() for size in row))
+    rows = [[f"`{name}`", *(ratio(row.get(size)) for size in sizes)] for name, row in ratios.items()]
     return table(["Elements", *(f"10<sup>{len(size) - 1}</sup>" for size in sizes)], rows)
+
+
+def operations(run):
+    return by_size(run["operations"])
+
+
+def sparse_operations(run):
+    return by_size(run["sparse_operations"])
+
+
+def scaling(run):
+    rows = []
+    for family in FAMILIES:
+        group = {name: each for name, each in run["scaling"].items() if REGISTRY[name].family == family}
+        shares = {name: max(each["plait"][1], 1) / max(each["numpy"][1], 1) for name, each in group.items()}
+        if group:
+            growths = [[each[engine][0] for each in group.values()] for engine in ("plait", "numpy")]
+            cells = [f"{ratio(geometric_mean(each))} ({ratio(max(each))})" for each in growths]
+            worst = max(shares, key=shares.get)
+            peak = f"{geometric_mean(shares.values()):.2f} ({shares[worst]:.2f}, `{worst}`)"
+            rows.append([f"`{family}`", *cells, peak])
+    return table(["Family", "plait's time grew", "NumPy's time grew", "Peak memory over NumPy's"], rows)
 
 
 def latency(run):
@@ -181,7 +203,8 @@ def draw(run):
 def write(run):
     """Each part of the page lies between `<!-- NAME -->` and `<!-- end -->`."""
     parts = {"machine": lambda run: run["machine"], "summary": summary, "programs": programs, "losses": losses}
-    parts |= {each.__name__: each for each in (operations, latency, shapes) if each.__name__ in run}
+    scripts = operations, sparse_operations, scaling, latency, shapes
+    parts |= {each.__name__: each for each in scripts if each.__name__ in run}
 
     def fresh(match):
         return f"<!-- {match[1]} -->\n{parts[match[1]](run)}\n<!-- end -->" if match[1] in parts else match[0]

@@ -1,10 +1,12 @@
 """Time and peak memory at the large size and at ten times its work, beside NumPy's. Linux only.
 
-python benchmarks/scaling.py [NAME_OR_FAMILY ...]
+python benchmarks/scaling.py [NAME_OR_FAMILY ...] [--json out.json]
 """
 
 import argparse
 import concurrent.futures
+import ctypes
+import json
 import multiprocessing
 import re
 import time
@@ -33,6 +35,7 @@ def cost(name, growth, *, compiled):
     size = round(workload.sizes["large"] * growth ** (1 / POWERS.get(name, 1)))
     size += (workload.sizes["large"] - size) % 3  # multigrid coarsens by three
     arguments, times = workload.make(np.random.default_rng(0), size), []
+    ctypes.CDLL(None).malloc_trim(0)  # or calls would reuse, unseen, what making the inputs has freed
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = megabytes("VmRSS")
     for _ in range(3 if compiled else 1):
@@ -45,7 +48,9 @@ def cost(name, growth, *, compiled):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", default=FAMILIES)
-    wanted = set(parser.parse_args().names)
+    parser.add_argument("--json", type=Path)
+    options, results = parser.parse_args(), {}
+    wanted = set(options.names)
     print(f"{'':22}{'plait ms':>10}{'grew':>8}{'NumPy grew':>12}{'plait MB':>10}{'NumPy MB':>10}")
     context = multiprocessing.get_context("spawn")
     with concurrent.futures.ProcessPoolExecutor(1, context, max_tasks_per_child=1) as fresh:
@@ -57,6 +62,9 @@ def main():
             )
             grown = f"{ours_later / ours:7.1f}x{theirs_later / theirs:11.1f}x"
             print(f"{name:22}{ours_later:10.1f}{grown}{our_peak:10.0f}{their_peak:10.0f}", flush=True)
+            results[name] = {"plait": [ours_later / ours, our_peak], "numpy": [theirs_later / theirs, their_peak]}
+    if options.json:
+        options.json.write_text(json.dumps(results))
 
 
 if __name__ == "__main__":
