@@ -29,7 +29,7 @@ option or a dtype which its definition does not take, runs in Python between com
 | Dtypes | `bool`, integers of 8 to 64 bits, `float16`, `float32`, `float64`, `complex64` and `complex128`, in native byte order, as arrays and scalars; Python's `bool`, `int`, `float` and `complex` |
 | Ufuncs | The options `out`, `dtype` and `casting`, and `where` together with `out` |
 | Subscripts | Integers, slices, `None`, `...`, index arrays and masks, to read and to write |
-| Complex numbers | Nearly all, apart from factorisations, searches, `argmax` and `clip`. A cast to a real dtype runs in Python, since NumPy warns about it |
+| Complex numbers | Nearly all, apart from factorisations, searches and `clip`. A cast to a real dtype runs in Python, since NumPy warns about it |
 | Factorisations | `det`, `inv`, `solve`, `cholesky`, `eigh` and `svd` of small real matrices, alone or in batches |
 | `scipy.stats` | The methods below of `scipy.stats.norm`, in `float64` |
 | Left to their libraries | Sorting (with `median`, `percentile` and `unique`), FFTs, large factorisations and random numbers |
