@@ -1,6 +1,6 @@
 """Time what plait costs apart from its kernels: a call, a first call, and the import.
 
-python benchmarks/latency.py [WORKLOAD ...] [--repeats 3]
+python benchmarks/latency.py [WORKLOAD | FAMILY ...] [--repeats 3]
 
 Each figure is a median over the repeats. The caches are temporary, so yours is neither used nor changed.
 """
@@ -25,7 +25,6 @@ import numpy as np
 import plait
 from workloads import REGISTRY
 
-DENSE = [name for name, work in REGISTRY.items() if work.family == "dense"]
 IMPORT_SCRIPT = """
 import time
 start = time.perf_counter()
@@ -92,10 +91,10 @@ def report_first_calls(names, size, repeats):
     columns = {title: np.median([run[title] for run in runs], axis=0) for title in runs[0]}
 
     def row(label, cell):
-        print(f"{label:18}" + "".join(f"{cell(column):16.0f}" for column in columns.values()))
+        print(f"{label:20}" + "".join(f"{cell(column):16.0f}" for column in columns.values()))
 
     print("\nFirst call in ms, by the state of the cache: alone in a new process, or in turn in one process")
-    print(" " * 18 + "".join(f"{title:>16}" for title in columns))
+    print(" " * 20 + "".join(f"{title:>16}" for title in columns))
     for number, name in enumerate(names):
         row(name, lambda column, number=number: column[number, 0] * 1e3)
     row("median", lambda column: median(column[:, 0]) * 1e3)
@@ -110,13 +109,15 @@ def import_seconds():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("only", nargs="*", metavar="WORKLOAD", help="default: all the dense workloads")
+    parser.add_argument("only", nargs="*", metavar="NAME", help="workloads or families; default: dense")
     parser.add_argument("--size", choices=["small", "large"], default="small", help="default: small")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
-    if unknown := [name for name in options.only if name not in DENSE]:
-        parser.error(f"unknown workload {unknown[0]!r}; there are: {', '.join(DENSE)}")
+    groups = {work.family for work in REGISTRY.values()}
+    if unknown := [name for name in options.only if name not in REGISTRY and name not in groups]:
+        parser.error(f"unknown workload {unknown[0]!r}; there are: {', '.join([*sorted(groups), *REGISTRY])}")
+    names = [name for name, work in REGISTRY.items() if {name, work.family} & {*(options.only or ["dense"])}]
     if options.repeats < 1:
         parser.error("--repeats must be at least 1")
 
@@ -127,7 +128,7 @@ def main():
     print(f"a + b on 8 elements: NumPy {plain:.2f} us, plait {jitted:.2f} us ({jitted / plain:.2f}x as long)")
     base, extra = np.median([import_seconds() for _ in range(options.repeats)], axis=0) * 1e3
     print(f"import: numpy {base:.0f} ms, then plait {extra:.0f} ms more", flush=True)
-    first = report_first_calls(options.only or DENSE, options.size, options.repeats)
+    first = report_first_calls(names, options.size, options.repeats)
     if options.json:
         figures = {"import": extra, "first calls": first, "call": {"numpy": plain, "plait": jitted}}
         options.json.write_text(json.dumps(figures))

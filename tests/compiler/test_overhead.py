@@ -135,3 +135,11 @@ def test_a_function_past_the_size_limit_runs_in_python_at_once():
     with pytest.warns(RuntimeWarning, match="more than 2500 lines"):
         assert calls_into_plait(compiled, grid(9)) < 10_000
     assert_same(compiled(grid(9)), function(grid(9)))
+
+
+def test_making_a_sparse_matrix_is_worth_compiling_by_itself():
+    sparse = pytest.importorskip("scipy.sparse")
+    matrix, transposed = sparse.csr_array(np.tri(7, 9)), plait.jit(lambda a: a.T)
+    result = transposed(matrix)
+    assert type(result) is sparse.csc_array and np.shares_memory(result.data, matrix.data)
+    assert (result.toarray() == np.tri(7, 9).T).all() and sum(transposed.cache_info()) == 1

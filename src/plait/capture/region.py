@@ -59,6 +59,10 @@ def _has_work(body: ir.Body) -> bool:
     )
 
 
+def builds_matrix(exits: list[object]) -> bool:
+    return any(isinstance(each, results.Outcome) and each.builds_matrix for each in exits)
+
+
 def _evaluate(
     inputs: Inputs, function: types.FunctionType, line: int, run: Callable[[Flow, Stores, External], None]
 ) -> Captured:
@@ -85,7 +89,7 @@ def _evaluate(
             stores.forbid()
         elif not facts.stale:
             break
-    return Captured(inputs, program if _has_work(program.body) else None, graph.exits)
+    return Captured(inputs, program if _has_work(program.body) or builds_matrix(graph.exits) else None, graph.exits)
 
 
 def _guard_memory(program: ir.Program, inputs: Inputs) -> None:

@@ -35,6 +35,7 @@ class Outcome:
     slots: tuple[Slot, ...]
     raises: bool
     location: ir.Location
+    builds_matrix: bool  # a sparse one, which takes SciPy's constructors ten times as long
 
     def build(self, reader: Reader, first_output: int) -> int:
         """Adds the steps that make the value, and returns its register. What is shared stays one object."""
@@ -194,7 +195,8 @@ def leave(frame: Frame, value: Value, *, raises: bool = False, chosen: dict[Eith
     except _Undecided as undecided:
         either: Either = undecided.args[0]
     else:
-        outcome = Outcome(recipe, tuple(exporter.slots), raises, graph.location)
+        is_sparse = any(hasattr(each.type, "tocoo") for each in exporter.composites)
+        outcome = Outcome(recipe, tuple(exporter.slots), raises, graph.location, is_sparse)
         graph.emit(ir.Return(tuple(exporter.operands), graph.add_exit(outcome), fails=raises and not exporter.operands))
         raise Terminated
     frame.flow.dispatch(

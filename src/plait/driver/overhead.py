@@ -11,7 +11,7 @@ import itertools
 import numpy as np
 
 from plait.capture.inputs import Inputs
-from plait.capture.region import Captured
+from plait.capture.region import Captured, builds_matrix
 from plait.ir import statement as ir
 from plait.ir.expression import product
 from plait.runtime.cuda_arrays import DeviceArray
@@ -38,7 +38,7 @@ def is_trifling(captured: Captured) -> bool:
                 return False
             is_copy = not statement.defines or statement.values[0].op == "load"  # a write comes with one
             operations += _REDUCTION if statement.combiner else not is_copy
-    return operations <= _FEW_OPERATIONS
+    return operations <= _FEW_OPERATIONS and not builds_matrix(captured.exits)
 
 
 def guard_cheaply(inputs: Inputs, *, arguments_only: bool) -> None:

@@ -44,10 +44,11 @@ class Emission:
                 shared_machine(*self._settings, number)
             _waiting.extend([self] if numbers else [])
             if idle := [number for number in numbers if number not in _helpers or not _helpers[number].is_alive()]:
-                helper = threading.Thread(target=_help, args=(idle[0], _other_cpus()), name="plait compiler")
+                helper = _helpers[idle[0]] = threading.Thread(
+                    target=_help, args=(idle[0], _other_cpus()), name="plait compiler"
+                )
                 with suppress(RuntimeError):  # no more threads can be started
                     helper.start()
-                    _helpers[idle[0]] = helper
         return self
 
     def run(self, user: int) -> None:
@@ -104,7 +105,7 @@ def _help(number: int, cpus: set[int]) -> None:
 def _before_fork() -> None:
     """A child must not inherit a module that is half done."""
     LLVM_LOCK.acquire()
-    for helper in _helpers.values():
+    for helper in filter(threading.Thread.is_alive, _helpers.values()):
         helper.join()
 
 
