@@ -151,3 +151,38 @@ def test_entries_under_a_mask_are_counted(dtype, value):
         matrix.data[:] = matrix.data if value is None else value
         check(spread, matrix, np.arange(rows) % 401 == 0, 6, exact=True)
     assert "int32[entries + 1]" in plait.explain(spread, matrix, np.ones(rows, bool), 1).ir("scheduled")
+
+
+@plait.jit(strict=True)
+def push(matrix, front, rounds):
+    dose = np.zeros(len(front))
+    for _ in range(rounds):
+        dose += matrix.T @ front
+        front = dose % 7 == 1
+    return dose
+
+
+@pytest.mark.parametrize(("dtype", "odd_one"), [("f8", 0), ("f8", np.inf), ("f4", np.nan), ("i1", -5)])
+def test_rows_times_zero_are_skipped_unless_a_value_is_not_finite(dtype, odd_one):
+    for rows in (50, 20_000):
+        matrix = scattered(np.random.default_rng(0), rows, 6, dtype)
+        matrix.data[77] = odd_one
+        check(push, matrix, np.arange(rows) % 41 == 0, 3, exact=True)
+    assert re.search(
+        r"if .*front\S*\[i.*:\n +for j", plait.explain(push, matrix, np.ones(rows, bool), 1).ir("scheduled")
+    )
+
+
+def test_weighted_counts_of_repeated_rows():
+    def row_sums(a):
+        return np.bincount(np.repeat(np.arange(a.shape[0]), np.diff(a.indptr)), a.data, a.shape[0])
+
+    check(row_sums, scattered(np.random.default_rng(0), 50, 4))
+
+
+def test_weighted_counts_of_a_selection():
+    def positive_sums(bins, x):
+        return np.bincount(bins[x > 50], x[x > 50])
+
+    compiled = check(positive_sums, grid(30, dtype=int), grid(30))
+    check(compiled.__wrapped__, grid(30, dtype=int), -grid(30), strict=False)

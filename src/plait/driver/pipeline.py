@@ -35,6 +35,7 @@ from plait.schedule.rows.endings import split_off_row_endings
 from plait.schedule.rows.equal_values import skip_equal_values
 from plait.schedule.rows.padding import pad_rows
 from plait.schedule.rows.runs import put_shifted_rows_in_lanes
+from plait.schedule.rows.zeros import skip_zero_rows
 from plait.schedule.scalarize import scalarize
 from plait.schedule.searches import search_in_blocks
 from plait.schedule.short_rows import put_short_products_in_lanes, put_short_rows_in_lanes
@@ -75,7 +76,9 @@ def stages(program: Program, target: Target) -> Iterator[tuple[str, Program]]:
     program = block_contractions(put_short_products_in_lanes(program, target.vector_bytes), target)
     program = divide_among_threads(cut_into_strips(accumulate_in_registers(put_steps_inside(scalarize(program)))))
     program = take_rows_in_fours(sum_columns_in_registers(put_short_rows_in_lanes(program, target.vector_bytes)))
-    program = pad_rows(shrink_to_rows(put_shifted_rows_in_lanes(count_masked_entries(program))), target.vector_bytes)
+    program = pad_rows(
+        shrink_to_rows(put_shifted_rows_in_lanes(count_masked_entries(skip_zero_rows(program)))), target.vector_bytes
+    )
     program = stage_scattered_values(skip_equal_values(split_off_row_endings(program)))
     program = assume_usual_indices(choose_vectors(search_in_blocks(program), target.vector_bytes))
     program = sum_in_blocks(prefetch_gathered_rows(prefetch_next_rows(prefetch_columns(program))))

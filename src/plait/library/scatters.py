@@ -97,7 +97,9 @@ def bincount(graph: Graph, x: Value, /, weights: Value = None, minlength: Value 
         raise Refusal("bincount is supported on a vector of integers that fit int64")
     least = as_extent(graph, as_integer(graph, minlength))
     if amounts is not None:
-        if not graph.decide(index.less(0, bins.size), "the dtype of a weighted bincount"):
+        has_any = index.less(0, bins.size)
+        is_guessed = graph.facts.example(has_any) is None and graph.guess("bins to weigh", lambda: has_any)
+        if not (is_guessed or graph.decide(has_any, "the dtype of a weighted bincount")):
             return graph.define([least], lambda _: constant(0))  # NumPy ignores the weights of an empty array
         require_shape(graph, amounts.shape, bins.shape, "The weights and list don't have the same length.")
     if least is not ZERO and guess_inside(graph, bins, least):

@@ -99,7 +99,9 @@ def _segments_of_lengths(graph: Graph, counts: Array) -> Segments:
 def repeat_each(graph: Graph, array: Array, repeats: Array, axis: int) -> Array:
     if repeats.rank > 1 or not np.can_cast(repeats.dtype, INT64):
         raise Refusal("repeat is supported with a vector of integers that fit int64")
-    owners = _segments_of_lengths(graph, stretch(graph, repeats, [array.shape[axis]])).owners(graph)
+    counts = stretch(graph, repeats, [array.shape[axis]])
+    is_as_long = repeats.rank == 1 and graph.facts.known(index.equal(repeats.size, counts.size))
+    owners = _segments_of_lengths(graph, repeats if is_as_long else counts).owners(graph)
     shape = replaced(array.shape, axis, owners.size)
     return graph.define(shape, lambda *at: array.at(*replaced(at, axis, owners.at(at[axis]))))
 
