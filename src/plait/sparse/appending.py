@@ -88,9 +88,9 @@ class Appender:
 
 def _references(graph: Graph, like: Sequence[Buffer], sizes: Sequence[Expr] = ()) -> list[Buffer]:
     sizes = sizes or [constant(LARGEST_EXTENT)] * len(like)
-    references = [Buffer(graph.label, each.dtype, [size], kind="reference") for each, size in zip(like, sizes)]
-    _point(graph, references, like)
-    return references
+    made = [Buffer(graph.label, each.dtype, [size], kind="reference") for each, size in zip(like, sizes)]
+    _point(graph, made, like)
+    return made
 
 
 class _Result:
@@ -177,6 +177,23 @@ def append_rows(
     return Rows(Segments(pointers, chunks.rows, count, graph.placeholder()), columns, numbered)
 
 
+def changed_if(graph: Graph, condition: Expr, rows: Rows, change: Callable[[], Rows]) -> Rows:
+    """The rows as they are, unless the condition holds. `change` keeps the number of segments."""
+
+    def buffers(rows: Rows) -> list[Buffer]:
+        return [each.buffer for each in (rows.segments.pointers, *rows.columns)]
+
+    held, count = _references(graph, buffers(rows)), Carried(graph, rows.segments.total)
+    with graph.when(condition):
+        changed = change()
+        _point(graph, held, buffers(changed))
+        count.set(changed.segments.total)
+    total, segments = graph.let(count.get(), extent=True), rows.segments.count
+    sizes = [segments + 1, *[total] * len(rows.columns)]
+    pointers, *columns = (Array(each, each.shape) for each in _references(graph, held, sizes))
+    return Rows(Segments(pointers, segments, total, graph.placeholder()), tuple(columns), rows.numbered)
+
+
 def _move(
     graph: Graph, target: Buffer, start: Expr, count: Expr, source: Buffer, first: Expr, plus: Expr | None = None
 ) -> None:
@@ -211,7 +228,8 @@ def append_entries(graph: Graph, entries: Entries, width: DType, *, numbered: bo
     def fill(_: Expr, chunk: Expr, appender: Appender) -> None:
         with chunks.each_row(chunk) as row:
             with entries.at_step(graph, row) as entry:
-                appender.append([*entry.indices[numbered:], entry.value], entry.kept)
+                items = [graph.let(item) for item in (*entry.indices[numbered:], entry.value)]
+                appender.append(items, entry.kept, is_likely=entries.is_mostly_kept)
             appender.end_row(row)
 
     dtypes = [item.dtype for item in items]

@@ -13,8 +13,8 @@ from plait.ir.expression import INT64, ONE, TRUE, ZERO, DType, Expr, apply, bran
 from plait.library.segments import Segments, running_totals
 from plait.sparse.appending import Rows, append_entries
 from plait.sparse.entries import Entries
-from plait.sparse.sorting import Combine, bucketed, last_of_each_run, sort_segments
-from plait.sparse.storage import COMPRESSED, DENSE, SINGLETON, Format, Level, Pattern, Storage, index_dtype, one_segment
+from plait.sparse.sorting import Combine, bucketed, in_order
+from plait.sparse.storage import COMPRESSED, DENSE, SINGLETON, Format, Level, Pattern, Storage, index_dtype
 
 
 def add(first: Expr, second: Expr) -> Expr:
@@ -61,14 +61,8 @@ def assembled(
 def _sorted(
     graph: Graph, rows: Rows, shape: Shape, layout: Format, ordered: bool, unique: bool | None, combine: Combine | None
 ) -> Storage:
-    combine = None if unique else combine
-    if combine is not None or not ordered:
-        sort_segments(graph, rows, combine)
-    if combine is not None:
-        rows, unique = last_of_each_run(graph, rows), True
-    elif not rows.numbered:
-        rows = replace(rows, segments=one_segment(graph, rows.segments.total, rows.segments.pointers.dtype))
-    return stored(graph, rows, shape, layout, ordered=True, unique=unique)
+    rows = in_order(graph, rows, None if unique else combine, ordered=ordered)
+    return stored(graph, rows, shape, layout, ordered=True, unique=combine is not None or unique)
 
 
 def stored(

@@ -10,32 +10,49 @@ from plait.graph.errors import Invalid, Refusal
 from plait.graph.values import Array
 from plait.ir import index
 from plait.ir.buffer import Shape
-from plait.ir.combiner import ANY
+from plait.ir.combiner import ADD, ANY
 from plait.ir.expression import BOOL, INT64, ONE, DType, Expr, all_of, branch, cast, constant, select
 from plait.library.segments import Segments
 from plait.sparse.assembly import add, converted, listed
 from plait.sparse.blocks import in_blocks, transposed_blocks
 from plait.sparse.entries import Entries
+from plait.sparse.inspection import malformed, precedes
 from plait.sparse.lazy import Lazy
 from plait.sparse.matrix import Matrix, nominal_format
 from plait.sparse.notation import Access, Index, Node, Reduce
-from plait.sparse.storage import COMPRESSED, Format, Level, Pattern, Storage, first_items, index_dtype, malformed
+from plait.sparse.storage import COMPRESSED, Format, Level, Pattern, Storage, first_items, index_dtype
 
 ROWS = nominal_format("csr", 2)
 _LARGEST_FUSED = 6  # operands in one kernel, beyond which a merge runs out of registers
 
 
-def entries_of(graph: Graph, matrix: Matrix) -> Entries:
+def entries_of(graph: Graph, matrix: Matrix, *, ordered: bool = False) -> Entries:
+    """Those of a DIA matrix can be `ordered` within each row."""
     if matrix.format != "dia":
         return Entries.of(graph, matrix.storage(graph))
     data, [offsets] = matrix.data.get(graph), matrix.arrays.get(graph)
     graph.check(index.equal(offsets.size, data.shape[0]), malformed())
     extents = matrix.shape[0], offsets.size
     row, diagonal = axes = graph.axes(extents)
-    column = row + cast(offsets.at(diagonal), INT64)
+    if ordered and (matrix.offsets is None or list(matrix.offsets) != sorted(matrix.offsets)):
+        number = _by_rank(graph, offsets).at(diagonal)
+    else:
+        number = diagonal
+    column = row + cast(offsets.at(number), INT64)
     inside = (column >= 0) & (column < index.minimum(data.shape[1], matrix.shape[1]))
-    value = branch(inside, data.at(diagonal, column), 0)
+    value = branch(inside, data.at(number, column), 0)
     return Entries(matrix.shape, axes, extents, (row, column), value, lambda rows: rows * offsets.size, inside, True)
+
+
+def _by_rank(graph: Graph, offsets: Array) -> Array:
+    """The positions of the offsets in rising order. All pairs are compared, which costs less than their data."""
+
+    def comes_first(k: Expr, other: Expr) -> Expr:
+        return cast(precedes([offsets.at(other), other], [offsets.at(k), k]), INT64)
+
+    ranks, positions = graph.reduce(offsets.shape, offsets.shape, comes_first, ADD), graph.empty(offsets.shape, INT64)
+    graph.write(positions, offsets.shape, lambda k: k, lambda k: [ranks.at(k)])
+    return positions
 
 
 def diagonal_storage(graph: Graph, values: Array, axes: Sequence[int] = (0, 1)) -> Storage:
@@ -84,10 +101,8 @@ def _in_format(graph: Graph, matrix: Matrix, layout: Format, ordered: bool, uniq
     if (diagonal := main_diagonal(graph, matrix)) is not None:
         storage = without_zeros(graph, diagonal_storage(graph, diagonal, layout.axes[:2]))
     elif matrix.format == "dia":
-        entries = entries_of(graph, matrix)
-        is_sorted = matrix.offsets is not None and list(matrix.offsets) == sorted(matrix.offsets)
-        storage = listed(graph, entries.where(cast(entries.value, BOOL)), ROWS, None)
-        storage.pattern.ordered, ordered = is_sorted or None, True
+        entries = entries_of(graph, matrix, ordered=True)
+        storage = listed(graph, replace(entries.where(cast(entries.value, BOOL)), is_mostly_kept=True), ROWS, None)
         storage.pattern.is_thin = entries.extents[1] is ONE
     else:
         storage = matrix.storage(graph)
@@ -97,11 +112,19 @@ def _in_format(graph: Graph, matrix: Matrix, layout: Format, ordered: bool, uniq
     return converted(graph, storage, layout, ordered=ordered or is_summed, unique=unique or is_summed)
 
 
+def _is_vouched_for(graph: Graph, matrix: Matrix, pattern: Pattern) -> bool:
+    """Where SciPy goes by its flag, so does this. The flag may be stale, so nothing else learns from it."""
+    is_open = matrix.format == "coo" or pattern.unique is None
+    return matrix.vouches is not None and is_open and pattern.guess_canonical(graph, matrix.vouches())
+
+
 def deduplicated(graph: Graph, matrix: Matrix) -> Storage:
     """What a function that is not linear must see. As in SciPy, a matrix made here stays that way."""
     source = matrix.now(graph)
     with graph.at(graph.placeholder()):
         storage = source.storage(graph)
+        if _is_vouched_for(graph, source, storage.pattern):
+            return storage
         is_listed = matrix.format == "coo" and storage.format != ROWS
         layout = nominal_format("coo", matrix.rank) if is_listed else storage.format
         if matrix.block and not storage.pattern.is_unique(graph):

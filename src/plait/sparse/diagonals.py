@@ -19,8 +19,9 @@ from plait.library.arguments import as_array, as_dtype, as_shape, concatenate, r
 from plait.library.tables import function_named
 from plait.library.views import with_rank
 from plait.sparse.conversions import as_format
+from plait.sparse.inspection import malformed
 from plait.sparse.matrix import CLASSES, Matrix
-from plait.sparse.storage import index_dtype, malformed
+from plait.sparse.storage import index_dtype
 
 _MOST_DIAGONALS = 32
 

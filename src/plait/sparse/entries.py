@@ -37,6 +37,7 @@ class Entries:
     before: Callable[[Expr], Expr]
     kept: Expr = TRUE
     is_counted: bool = False
+    is_mostly_kept: bool = False
 
     @classmethod
     def of_dense(cls, graph: Graph, array: Array, order: Sequence[int]) -> Entries:
@@ -83,6 +84,11 @@ class Entries:
         value, is_counted = storage.values.at(position), not by_rows or layout.scales[0] is ONE
         return cls(storage.shape, axes, tuple(extents), tuple(indices), value, before, TRUE, is_counted)
 
+    @classmethod
+    def of_rows(cls, graph: Graph, storage: Storage, count: Expr, row: Callable[[Expr], Expr]) -> Entries:
+        """Of CSR or CSC, with `row(i)` as row i."""
+        return cls.of(graph, replace(storage, pattern=storage.pattern.in_rows([count], row)))._picking_rows(count, row)
+
     def where(self, condition: Expr) -> Entries:
         """Those at which the condition holds. It is asked only where they are kept so far."""
         return replace(self, kept=branch(self.kept, condition, FALSE))
@@ -99,7 +105,7 @@ class Entries:
         wider = replace(self, axes=(*self.axes, axes[-1]), extents=(*self.extents, extent))
         return replace(wider, before=lambda step: self.before(step) * extent), axes[-1]
 
-    def picking_rows(self, count: Expr, row: Callable[[Expr], Expr]) -> Entries:
+    def _picking_rows(self, count: Expr, row: Callable[[Expr], Expr]) -> Entries:
         """Step i of the first axis becomes the old step `row(i)`, and is the new index wherever the old one was."""
         step = index.axis(count)
         change = Substitution({self.axes[0]: row(step)})

@@ -67,14 +67,19 @@ def _picked(graph: Graph, storage: Storage, keys: list[Key]) -> Storage:
     major, minor = storage.format.axes
     if keys == [None, None]:
         return storage
-    entries, outer, inner = Entries.of(graph, storage), keys[major], keys[minor]
-    if outer is not None:
-        row = (
-            outer.at
+    outer, inner = keys[major], keys[minor]
+
+    def row(i: Expr) -> Expr:
+        assert outer is not None
+        return (
+            outer.at(i)
             if isinstance(outer, Array)
-            else lambda i: outer.start + i * outer.step if isinstance(outer, Range) else outer
+            else outer.start + i * outer.step
+            if isinstance(outer, Range)
+            else outer
         )
-        entries = entries.picking_rows(_count(outer, ONE), row)
+
+    entries = Entries.of(graph, storage) if outer is None else Entries.of_rows(graph, storage, _count(outer, ONE), row)
     if isinstance(inner, Range | Expr):
         span = inner if isinstance(inner, Range) else Range(inner, inner + 1, ONE, ONE)
         column, inside = solve(entries.indices[minor], span.start, span.step, span.count)
@@ -92,13 +97,14 @@ def _picked(graph: Graph, storage: Storage, keys: list[Key]) -> Storage:
 def _elements(graph: Graph, storage: Storage, keys: list[Array]) -> Array:
     shape = common_shape(graph, [key.shape for key in keys], IndexError("the index arrays do not match"))
     outer, inner = (stretch(graph, keys[axis], shape) for axis in storage.format.axes)
-    level = storage.pattern.levels[1]
+    pattern = storage.pattern.in_rows(shape, outer.at)
+    level = pattern.levels[1]
     segments = level.segments
     assert segments is not None
 
     def term(*at: Expr) -> Expr:
         position = segments.start(outer.at(*at[:-1])) + at[-1]
-        found = apply("equal", storage.pattern.coordinate(graph, level, position), inner.at(*at[:-1]))
+        found = apply("equal", pattern.coordinate(graph, level, position), inner.at(*at[:-1]))
         return select(found, storage.values.at(position), 0)
 
     return graph.reduce(shape, [lambda *at: segments.length(outer.at(*at))], term, ADD)

@@ -25,6 +25,7 @@ from plait.library.coordinates import note_coordinates
 from plait.library.segments import Segments, note_pointers
 from plait.library.tables import LIFTERS
 from plait.library.views import flattened, regroup
+from plait.sparse.inspection import GivenSegments, malformed
 from plait.sparse.lazy import Lazy, own
 from plait.sparse.notation import Index, Node
 from plait.sparse.storage import (
@@ -34,9 +35,7 @@ from plait.sparse.storage import (
     Level,
     Pattern,
     Storage,
-    checked_segments,
     first_items,
-    malformed,
     one_segment,
 )
 
@@ -45,6 +44,7 @@ CLASSES = {(name, family): getattr(sp, f"{name}_{family}") for name in FORMATS f
 _NAMES = {"coo": ("coords",), "dia": ("offsets",)}  # of the index arrays; the others have indices and indptr
 
 Layout = tuple[Format, Pattern]
+Flag = Callable[[], Expr]
 
 
 def nominal_format(name: str, rank: int, block: Sequence[Expr] = ()) -> Format:
@@ -85,6 +85,7 @@ class Matrix(Composite):
         self.offsets: tuple[int, ...] | None = None
         self.block: Shape = ()
         self.is_local = True
+        self.vouches: Flag | None = None  # an argument's own record that it is canonical, which SciPy trusts
         self.is_merged = False  # then it may be an alternative that is not in use, so only a use may check it
 
     @classmethod
@@ -142,12 +143,13 @@ class Matrix(Composite):
     def alike(self, kind: Any = None) -> Matrix:
         """Another object with the same arrays."""
         twin = copy.copy(self)
-        twin.type, twin.serial, twin.is_local = kind or self.type, next(serials), True
+        twin.type, twin.serial, twin.is_local, twin.vouches = kind or self.type, next(serials), True, None
         return twin
 
     def now(self, graph: Graph) -> Matrix:
         """As an operand: what it is at this point, whatever is assigned to it later."""
         twin = self.alike()
+        twin.vouches = self.vouches
         if self.is_merged or not graph.facts.trusting:
             twin = Matrix.holding(graph, self.type, self.shape, self.data.get(graph), self.arrays.get(graph))
         elif self.formula is not None and graph.is_unchanged_since(self.formula.moment):
@@ -243,7 +245,7 @@ def _read_layout(graph: Graph, name: str, shape: Shape, data: Array, arrays: tup
         levels[0] = Level(extents[0], arrays[0], one_segment(graph, data.size, INT64))
         return layout, Pattern(levels, graph.placeholder(), checked=False, ordered=False, unique=False)
     rows = extents[0] if len(shape) == 2 else ONE
-    segments = checked_segments(graph, arrays[1], rows, data.shape[0])
+    segments = GivenSegments(graph, arrays[1], rows, data.shape[0])
     levels = [Level(extent) for extent in extents]
     levels[len(shape) - 1] = Level(extents[len(shape) - 1], first_items(arrays[0], segments.total), segments)
     return layout, Pattern(levels, graph.placeholder(), checked=False, ordered=None, unique=None)
@@ -274,7 +276,9 @@ def is_index_array(value: Value) -> bool:
     return isinstance(value, Array) and value.rank == 1 and value.dtype in (INT32, INT64)
 
 
-def _lift(facts: Facts, kind: Any, part: Callable[[str], Value], *_: Any) -> Matrix | None:
+def _lift(
+    facts: Facts, kind: Any, part: Callable[[str], Value], flag: Callable[[str], Flag] | None = None
+) -> Matrix | None:
     if kind not in CLASSES.values():
         return None
     data, shape, arrays = (
@@ -292,6 +296,7 @@ def _lift(facts: Facts, kind: Any, part: Callable[[str], Value], *_: Any) -> Mat
         return None
     matrix = Matrix.holding(None, kind, extents, data, arrays)
     matrix.is_local, matrix.serial = False, -1
+    matrix.vouches = flag and flag("has_canonical_format" if kind._format == "coo" else "_has_canonical_format")
     return matrix
 
 

@@ -23,7 +23,6 @@ from plait.sparse.assembly import converted
 from plait.sparse.conversions import (
     as_format,
     copied,
-    entries_of,
     has_no_zeros,
     to_array,
     transposed,
@@ -84,8 +83,13 @@ def stored_count(graph: Graph, matrix: Matrix) -> Value:
     source = matrix.now(graph)
     if matrix.format != "dia":
         return python_number(source.storage(graph).count)
-    entries = entries_of(graph, source)
-    return graph.number(entries.with_value(cast(entries.kept, INT64)).placed((), ()).combined(graph, ADD).at())
+    data, [offsets] = source.data.get(graph), source.arrays.get(graph)
+
+    def length(number: Expr) -> Expr:
+        offset, width = cast(offsets.at(number), INT64), index.minimum(data.shape[1], matrix.shape[1])
+        return index.maximum(index.minimum(matrix.shape[0] + offset, width) - index.maximum(offset, 0), 0)
+
+    return graph.number(graph.reduce((), offsets.shape, length, ADD).at())
 
 
 @method("__setattr__", Matrix)

@@ -223,6 +223,10 @@ def _diagonal(graph: Graph, matrix: Matrix, k: Value = 0) -> Array:
     skipped = index.maximum(-offset, 0), index.maximum(offset, 0)
     count = index.maximum(index.minimum(*(extent - skip for extent, skip in zip(matrix.shape, skipped))), 0)
     with graph.at(graph.placeholder()):
+        if matrix.format in ("csr", "csc"):  # only the rows that it crosses
+            entries = Entries.of_rows(graph, source.storage(graph), count, lambda i: i + skipped[axis])
+            on_it = apply("equal", entries.indices[1 - axis], entries.indices[axis] + skipped[1 - axis])
+            return _onto(entries.with_value(select(on_it, entries.value, 0)), [axis]).combined(graph)
         entries = entries_of(graph, source)
         on_it = apply("equal", entries.indices[1], entries.indices[0] + offset)
         lines = _onto(entries.where(on_it), [axis]).combined(graph)

@@ -2,16 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import replace
 
 from plait.graph.builder import Graph
+from plait.graph.values import Array
 from plait.ir import index
-from plait.ir.expression import FALSE, INT64, ONE, ZERO, DType, Expr, all_of, apply, branch, cast, constant, select
+from plait.ir.expression import (
+    FALSE,
+    INT64,
+    ONE,
+    TRUE,
+    ZERO,
+    DType,
+    Expr,
+    all_of,
+    apply,
+    branch,
+    cast,
+    constant,
+    select,
+)
 from plait.library.loops import Carried, put
 from plait.library.segments import Segments
-from plait.sparse.appending import Rows, append_entries
+from plait.sparse.appending import Rows, append_entries, changed_if
 from plait.sparse.chunking import Chunks
 from plait.sparse.entries import Entries
+from plait.sparse.inspection import precedes, rises
+from plait.sparse.storage import one_segment
 
 Combine = Callable[[Expr, Expr], Expr]
 _INSERTION = 24  # segments up to this long get a plain insertion sort
@@ -62,19 +80,14 @@ def bucketed(graph: Graph, entries: Entries, width: DType, *, numbered: bool) ->
     return Rows(Segments(pointers, buckets, count, graph.placeholder()), columns, numbered)
 
 
-def _precedes(first: Sequence[Expr], second: Sequence[Expr]) -> Expr:
-    result = FALSE
-    for a, b in zip(first[::-1], second[::-1]):
-        result = (a < b) | (apply("equal", a, b) & result)
-    return result
-
-
 def _same_keys(rows: Rows, first: Expr, second: Expr) -> Expr:
     return all_of(apply("equal", key.at(first), key.at(second)) for key in rows.columns[:-1])
 
 
-def sort_segments(graph: Graph, rows: Rows, combine: Combine | None) -> None:
-    """A Shell sort in place. With `combine`, the last of each run of equal keys then gets the value of them all."""
+def _sort_segments(graph: Graph, rows: Rows, combine: Combine | None, repeats: Array) -> None:
+    """A Shell sort in place. With `combine`, the last of each run of equal keys then gets the value of them all,
+    and `repeats` is set.
+    """
     segments, columns = rows.segments, rows.columns
     chunks = Chunks(graph, segments.count, segments.start, weight=constant(4))
     with chunks.each_task() as chunk, chunks.each_row(chunk) as row:
@@ -91,7 +104,7 @@ def sort_segments(graph: Graph, rows: Rows, combine: Combine | None) -> None:
 
                 def must_move() -> Expr:
                     other = hole.get() - gap
-                    return branch(other >= start, _precedes(held[:-1], [key.at(other) for key in columns[:-1]]), FALSE)
+                    return branch(other >= start, precedes(held[:-1], [key.at(other) for key in columns[:-1]]), FALSE)
 
                 with graph.repeat_while(must_move):
                     at = hole.get()
@@ -105,9 +118,11 @@ def sort_segments(graph: Graph, rows: Rows, combine: Combine | None) -> None:
                 at, values = start + step + 1, columns[-1]
                 with graph.when(_same_keys(rows, at - 1, at)):
                     put(graph, values, [at], combine(values.at(at - 1), values.at(at)))
+                    with graph.when(~repeats.at(ZERO)):
+                        put(graph, repeats, [ZERO], TRUE)
 
 
-def last_of_each_run(graph: Graph, rows: Rows) -> Rows:
+def _last_of_each_run(graph: Graph, rows: Rows) -> Rows:
     segments = rows.segments
     [row] = graph.axes([segments.count])
     extents = segments.count, segments.length(row)
@@ -119,3 +134,19 @@ def last_of_each_run(graph: Graph, rows: Rows) -> Rows:
         (ONE,) * len(keys), axes, extents, tuple(keys), rows.columns[-1].at(at), segments.start, kept, True
     )
     return append_entries(graph, entries, segments.pointers.dtype, numbered=rows.numbered)
+
+
+def in_order(graph: Graph, rows: Rows, combine: Combine | None, *, ordered: bool) -> Rows:
+    """Sorts each segment in place, and with `combine` joins equal keys. Unless `numbered`, the segments become one.
+
+    Entries often come in order, and more often without duplicates, so each step runs only if it has work to do.
+    """
+    repeats = graph.define([constant(2)], lambda _: FALSE)  # not a register, as all threads write it
+    if combine is not None or not ordered:
+        with graph.when(~rises(graph, rows.columns[:-1], rows.segments)):
+            _sort_segments(graph, rows, combine, repeats)
+    whole = one_segment(graph, rows.segments.total, rows.segments.pointers.dtype)
+    joined = rows if rows.numbered else replace(rows, segments=whole)
+    if combine is None:
+        return joined
+    return changed_if(graph, graph.let(repeats.at(ZERO)), joined, lambda: _last_of_each_run(graph, rows))

@@ -8,43 +8,33 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
-from plait.graph.builder import Graph
+from plait.graph.builder import Element, Graph
 from plait.graph.placeholders import Placeholder
 from plait.graph.values import Array
 from plait.ir import index
 from plait.ir.buffer import Shape
-from plait.ir.combiner import ADD, ANY
 from plait.ir.expression import (
     FALSE,
     INT32,
     INT64,
     ONE,
-    TRUE,
     UINT64,
     ZERO,
     DType,
     Expr,
     all_of,
-    apply,
-    branch,
     cast,
     constant,
     require,
-    select,
 )
 from plait.library.coordinates import any_outside
-from plait.library.loops import Carried
 from plait.library.segments import Segments
+from plait.sparse.inspection import GivenSegments, malformed, rises
 
 DENSE, COMPRESSED, SINGLETON = "dense", "compressed", "singleton"
-_SAMPLES, _SCATTER = 24, 2_654_435_761
-_PERIOD = 12  # rows: a multiple of the usual numbers of unknowns at a node, and of nodes along an aggregate
-
-
-def malformed() -> ValueError:
-    return ValueError("the sparse matrix is malformed: its index arrays do not fit its shape")
 
 
 class Format(NamedTuple):
@@ -99,7 +89,7 @@ class Pattern:
     """Which entries are stored. What is learnt about it is worked out once, where it is made, not in a loop.
 
     `ordered` says whether coordinates rise within a segment, and `unique` whether no entry is stored twice. None
-    means that nobody has looked. Pointers are always valid; coordinates are once it is `checked`.
+    means that nobody has looked. Pointers are valid when followed; coordinates are once it is `checked`.
     """
 
     is_thin = False  # whether it is known to have at most one entry in a row
@@ -163,77 +153,39 @@ class Pattern:
                 for outside in [any_outside(graph, *level) for level in listed]:
                     graph.check(~outside, malformed())
 
+    @property
+    def listed(self) -> tuple[list[Array], Segments]:
+        """The coordinates and the segments of a pattern that has one compressed level."""
+        [segments] = [level.segments for level in self.levels if level.segments is not None]
+        return [level.coordinates for level in self.levels if level.coordinates is not None], segments
+
+    def guess_canonical(self, graph: Graph, vouched: Expr = FALSE) -> bool:
+        """The test is skipped where it is `vouched` for."""
+        number = graph.notes["patterns"] = graph.notes.get("patterns", 0) + 1  # so that one does not condemn all
+        kind, doubts = f"canonical {number}", graph.facts.doubts
+        if kind not in doubts and any(each.startswith("canonical") for each in doubts):
+            kind = "canonical"  # the next failure is the last
+        meanwhile = partial(self.check, graph) if vouched is FALSE else lambda: None
+        with graph.at(self.placeholder), graph.when(~vouched):
+            return graph.guess(kind, lambda: rises(graph, *self.listed, meanwhile))
+
     def is_canonical(self, graph: Graph) -> bool:
         """Whether it is ordered and unique. Where that is not known, it is guessed."""
         if None in (self.ordered, self.unique) and False not in (self.ordered, self.unique):
-            number = graph.notes["patterns"] = graph.notes.get("patterns", 0) + 1  # so that one does not condemn all
-            has_failed = any(
-                kind.startswith("canonical") for kind in graph.facts.doubts
-            )  # the next failure is the last
-            with graph.at(self.placeholder):
-                kind = (
-                    "canonical"
-                    if has_failed and f"canonical {number}" not in graph.facts.doubts
-                    else f"canonical {number}"
-                )
-                holds = graph.guess(kind, lambda: self._rises(graph))
+            holds = self.guess_canonical(graph)
             self.ordered, self.unique = self.ordered or holds, self.unique or holds
         return bool(self.ordered and self.unique)
 
     def is_unique(self, graph: Graph) -> bool:
         return bool(self.unique) or self.is_canonical(graph)
 
-    def rows_repeat(self, graph: Graph) -> Expr:
-        """Whether most of a sample of rows have the length and the span of the row a period later."""
-        coordinates, rows = self.levels[-1].coordinates, self.levels[-1].segments
-        if coordinates is None or rows is None:
-            return FALSE
-
-        def repeats(sample: Expr) -> Expr:
-            row = index.divide(sample * _SCATTER, index.maximum(rows.count - _PERIOD, 1))[1]
-            spans = (
-                coordinates.at(rows.start(r + 1) - 1) - coordinates.at(rows.start(r)) for r in (row, row + _PERIOD)
-            )
-            is_alike = (rows.length(row) > 1) & apply("equal", rows.length(row), rows.length(row + _PERIOD))
-            return cast(branch(is_alike, apply("equal", *spans), FALSE), INT64)
-
-        votes = Carried(graph, ZERO)
-        with graph.loop(
-            graph.let(select(rows.count > 8 * _SAMPLES, _SAMPLES, 0), extent=True), generated=True
-        ) as sample:
-            votes.set(votes.get() + repeats(sample))
-        return votes.get() * 2 > _SAMPLES
-
-    def _rises(self, graph: Graph) -> Expr:
-        """Counting the falls of the flat array, and those between segments, needs no loop over short rows."""
-        [(coordinates, segments)] = [(at.coordinates, at.segments) for at in self.levels if at.coordinates is not None]
-        assert segments is not None
-
-        def falls(position: Expr, inside: Expr = TRUE) -> Expr:
-            return cast(inside & (coordinates.at(position) <= coordinates.at(position - 1)), segments.pointers.dtype)
-
-        def at_start(row: Expr) -> Expr:
-            """Clamped rather than masked, as masked gathers take twice as long."""
-            start = segments.start(row)
-            place = apply("maximum", apply("minimum", start, coordinates.size - 1), 1)
-            return falls(place, apply("equal", place, start) & (segments.length(row) > 0))
-
-        everywhere = graph.reduce((), coordinates.shape, lambda p: branch(index.less(0, p), falls(p), 0), ADD)
-        self.check(graph)
-        between = graph.reduce(
-            (), [graph.let(select(coordinates.size > 1, segments.count, 0), extent=True)], at_start, ADD
-        )
-        return graph.let(~(everywhere.at() > between.at()))
-
-
-def checked_segments(graph: Graph, pointers: Array, count: Expr, room: Expr) -> Segments:
-    """Segments from a user's pointers, into an array with `room` elements. SciPy lets the last few go unused."""
-    graph.check(index.equal(pointers.size, count + 1), malformed())
-    falls = graph.reduce((), [count], lambda i: pointers.at(i + 1) < pointers.at(i), ANY)
-    first, last = (graph.let(cast(pointers.at(end), INT64)) for end in (ZERO, count))
-    graph.check(~graph.let(falls.at()) & index.equal(first, 0) & (last <= room), malformed())
-    total = room if graph.guess("pruned", lambda: last >= room) else graph.let(last, extent=True)
-    return Segments(pointers, count, total, graph.placeholder())
+    def in_rows(self, shape: Sequence[Expr], row: Element) -> Pattern:
+        """The same, for work that visits only `row(*indices)` over a shape. It spares a check of the other rows."""
+        segments = self.levels[1].segments
+        if not isinstance(segments, GivenSegments) or segments.is_checked:
+            return self
+        levels = [self.levels[0], replace(self.levels[1], segments=segments.checked_at(shape, row)), *self.levels[2:]]
+        return Pattern(levels, self.placeholder, checked=self.checked, ordered=self.ordered, unique=self.unique)
 
 
 def one_segment(graph: Graph, count: Expr, dtype: DType) -> Segments:

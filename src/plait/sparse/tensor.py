@@ -20,6 +20,7 @@ from plait.library.tables import ATTRIBUTES, LIFTERS, function_named, method
 from plait.sparse.assembly import converted, listed
 from plait.sparse.conversions import ROWS, checked_block, in_format
 from plait.sparse.entries import Entries
+from plait.sparse.inspection import GivenSegments, malformed
 from plait.sparse.lazy import Lazy, own
 from plait.sparse.matrix import CLASSES, Matrix, extent_of, is_index_array, nominal_format
 from plait.sparse.notation import Access, Index
@@ -31,8 +32,6 @@ from plait.sparse.storage import (
     Level,
     Pattern,
     Storage,
-    checked_segments,
-    malformed,
 )
 
 
@@ -139,7 +138,7 @@ def _read_pattern(
     for kind, extent in zip(layout.format.kinds, layout.format.extents(shape)):
         held = None if kind == DENSE else next(next_coordinates)
         segments = (
-            None if held is None or kind == SINGLETON else checked_segments(graph, next(next_pointers), size, held.size)
+            None if held is None or kind == SINGLETON else GivenSegments(graph, next(next_pointers), size, held.size)
         )
         size = size * extent if held is None else size if segments is None else segments.total
         graph.check(index.equal(size, size if held is None else held.size), malformed())

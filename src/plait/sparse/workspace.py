@@ -26,6 +26,7 @@ from plait.ir.expression import (
 )
 from plait.library.loops import Carried, put
 from plait.sparse.chunking import Chunks
+from plait.sparse.inspection import rows_repeat
 from plait.sparse.notation import Access, Entry, Index, Reduce
 
 _MARK = np.dtype(np.uint8)
@@ -60,9 +61,10 @@ class Workspace:
     def _is_regular(self) -> Expr:
         """Whether it sums products of operands whose rows all repeat, as those of stencils do."""
         operands = [each.storage.pattern for each in self.reduction.walk() if isinstance(each, Access)]
-        if not self.reduction.over or self.hashes is not None:
+        are_rows = all([level.coordinates is None for level in each.levels] == [True, False] for each in operands)
+        if not (self.reduction.over and are_rows and self.hashes is None):
             return FALSE
-        return all_of(pattern.rows_repeat(self.graph) for pattern in dict.fromkeys(operands))
+        return all_of(rows_repeat(self.graph, *pattern.listed) for pattern in dict.fromkeys(operands))
 
     def allocate(self, chunks: Chunks) -> None:
         self.is_regular = self.graph.let(self._is_regular())
