@@ -116,6 +116,12 @@ EXPRESSIONS = {
     "constructors": (lambda a: (sp.csr_array(a), sp.csc_matrix(a, dtype=np.float32), sp.coo_array(a, copy=True)), ""),
     "from coordinates": (lambda a: sp.csr_array((a.tocoo().data, a.tocoo().coords[::-1]), shape=a.shape[::-1]), ""),
     "from dense": (lambda d: (sp.csr_array(d * (d > 0)), sp.csc_array(d), sp.coo_matrix(d), sp.csr_array(d.shape)), ""),
+    "stacks": (lambda a, b, s: (sp.vstack([a, b, s]), sp.hstack((a, b), dtype=np.float32)), ""),
+    "blocks with holes": (
+        lambda a, b, s: (sp.block_array([[a, b], [None, s]], format="csr"), sp.bmat([[None, a.T], [b, None]], "csc")),
+        "",
+    ),
+    "reshapes": (lambda a: (a.reshape(3, -1), a.reshape((-1, 2), order="F", copy=True), a.reshape(a.shape)), "bsr"),
     "eliminate_zeros": (thresholded, ""),
     "sum_duplicates": (summed, ""),
     "assigned data": (reweighted, ""),

@@ -12,6 +12,7 @@ from plait.sparse import (
     methods,
     operators,
     reductions,
+    stacking,
     tensor_operations,
 )
 
@@ -24,5 +25,6 @@ __all__ = [
     "methods",
     "operators",
     "reductions",
+    "stacking",
     "tensor_operations",
 ]

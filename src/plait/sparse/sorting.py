@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from plait.graph.builder import Graph
-from plait.graph.values import Array
 from plait.ir import index
+from plait.ir.combiner import ANY
 from plait.ir.expression import (
     FALSE,
     INT64,
@@ -84,12 +84,13 @@ def _same_keys(rows: Rows, first: Expr, second: Expr) -> Expr:
     return all_of(apply("equal", key.at(first), key.at(second)) for key in rows.columns[:-1])
 
 
-def _sort_segments(graph: Graph, rows: Rows, combine: Combine | None, repeats: Array) -> None:
+def _sort_segments(graph: Graph, rows: Rows, combine: Combine | None) -> Expr:
     """A Shell sort in place. With `combine`, the last of each run of equal keys then gets the value of them all,
-    and `repeats` is set.
+    and it returns whether there is any such run.
     """
     segments, columns = rows.segments, rows.columns
     chunks = Chunks(graph, segments.count, segments.start, weight=constant(4))
+    repeats = graph.define([chunks.tasks], lambda _: FALSE)
     with chunks.each_task() as chunk, chunks.each_row(chunk) as row:
         start, length = (graph.let(part(row), extent=True) for part in (segments.start, segments.length))
         gaps = Carried(graph, select(length > _INSERTION, length, 2))
@@ -118,8 +119,9 @@ def _sort_segments(graph: Graph, rows: Rows, combine: Combine | None, repeats: A
                 at, values = start + step + 1, columns[-1]
                 with graph.when(_same_keys(rows, at - 1, at)):
                     put(graph, values, [at], combine(values.at(at - 1), values.at(at)))
-                    with graph.when(~repeats.at(ZERO)):
-                        put(graph, repeats, [ZERO], TRUE)
+                    with graph.when(~repeats.at(chunk)):  # the tasks share its cache line
+                        put(graph, repeats, [chunk], TRUE)
+    return graph.reduce((), repeats.shape, repeats.at, ANY).at()
 
 
 def _last_of_each_run(graph: Graph, rows: Rows) -> Rows:
@@ -141,12 +143,12 @@ def in_order(graph: Graph, rows: Rows, combine: Combine | None, *, ordered: bool
 
     Entries often come in order, and more often without duplicates, so each step runs only if it has work to do.
     """
-    repeats = graph.define([constant(2)], lambda _: FALSE)  # not a register, as all threads write it
+    repeats = Carried(graph, FALSE)
     if combine is not None or not ordered:
         with graph.when(~rises(graph, rows.columns[:-1], rows.segments)):
-            _sort_segments(graph, rows, combine, repeats)
+            repeats.set(_sort_segments(graph, rows, combine))
     whole = one_segment(graph, rows.segments.total, rows.segments.pointers.dtype)
     joined = rows if rows.numbered else replace(rows, segments=whole)
     if combine is None:
         return joined
-    return changed_if(graph, graph.let(repeats.at(ZERO)), joined, lambda: _last_of_each_run(graph, rows))
+    return changed_if(graph, repeats.get(), joined, lambda: _last_of_each_run(graph, rows))
