@@ -111,3 +111,23 @@ def test_blocks_that_do_not_fit_raise():
     check(lambda a, b: sp.hstack([a, b.tocsr()]), a, b)
     check(lambda a: a.reshape(4, -1), a)
     check(lambda a: (a.reshape(-1), a.reshape(3, 1, 2, order="F")), a)
+
+
+def test_complex_products_cancel_as_in_scipy():
+    def residuals(y, v):
+        d = sp.diags_array(v)
+        return sp.diags_array(y @ v) - y @ d, y.multiply(d.tocsr()) - y @ d.tocsr()
+
+    v, w = np.random.default_rng(4).random((2, 40, 2)) @ [1, 1j]
+    check(residuals, sp.diags_array(w).tocsr(), v)
+
+
+@pytest.mark.parametrize(("form", "dtype"), [("csc", np.complex64), ("bsr", np.complex128), ("coo", np.float64)])
+def test_parts_are_views(form, dtype):
+    def parts(a):
+        real = a.real
+        real.data *= 2
+        return real, np.imag(a), a.imag + a.real
+
+    a = matrix(np.random.default_rng(2), form, (6, 6), dtype)
+    check(parts, a * (1 + 2j) if a.dtype.kind == "c" else a)

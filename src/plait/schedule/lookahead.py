@@ -102,6 +102,8 @@ class _Kernel:
                 or not all(map(self._is_bounded, {buffer, *offset.buffers}))
             ):
                 continue
+            if buffer not in self.written and not has_loop(loop.body):  # mere loads wait for nothing else
+                continue
             first = next(each for each in walk([offset]) if each.op == "load" and _depth(each, step) == 1)
             is_picked = _depth(substitute(first, names)) > 3  # what follows this row of the list is not visited next
             is_pointer = (

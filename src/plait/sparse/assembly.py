@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from plait.elementary.complex_numbers import plain_multiply
 from plait.graph.builder import Element, Graph
 from plait.graph.values import Array
 from plait.ir import index
@@ -19,6 +20,11 @@ from plait.sparse.storage import COMPRESSED, DENSE, SINGLETON, Format, Level, Pa
 
 def add(first: Expr, second: Expr) -> Expr:
     return apply("add", first, second)
+
+
+def multiply(first: Expr, second: Expr) -> Expr:
+    """As SciPy's kernels do, which round each product of complex parts. So what cancels there cancels here."""
+    return plain_multiply(first, second) if first.dtype.kind == "c" else apply("multiply", first, second)
 
 
 def _is_listed(layout: Format, *, by_rows: bool) -> bool:

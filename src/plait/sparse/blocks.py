@@ -17,7 +17,7 @@ from plait.library.loops import Carried, put
 from plait.library.segments import Segments
 from plait.library.views import flattened
 from plait.sparse.appending import Appender, append_rows
-from plait.sparse.assembly import add, converted
+from plait.sparse.assembly import add, converted, multiply
 from plait.sparse.chunking import Chunks, product_growth
 from plait.sparse.merging import Cursor, Place, merge
 from plait.sparse.notation import Entry, Index
@@ -215,7 +215,7 @@ def block_product(graph: Graph, left: Storage, right: Storage, dtype: DType) -> 
     def add_product(target: Array, first: Expr, second: Expr) -> None:
         def term(k: Expr, j: Expr) -> Expr:
             near, far = (first * height + i) * inner + k, (second * inner + k) * breadth + j
-            return apply("multiply", cast(left.values.at(near), dtype), cast(right.values.at(far), dtype))
+            return multiply(cast(left.values.at(near), dtype), cast(right.values.at(far), dtype))
 
         with graph.loop(height, generated=True) as i:
             line = target.view([breadth], lambda j: [i * breadth + j])

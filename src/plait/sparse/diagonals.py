@@ -18,6 +18,7 @@ from plait.ir.expression import FLOAT64, INT64, ONE, ZERO, DType, Expr, all_of, 
 from plait.library.arguments import as_array, as_dtype, as_shape, concatenate, require_shape
 from plait.library.tables import function_named
 from plait.library.views import with_rank
+from plait.sparse.assembly import multiply
 from plait.sparse.conversions import as_format
 from plait.sparse.inspection import malformed
 from plait.sparse.matrix import CLASSES, Matrix
@@ -182,7 +183,7 @@ def product_of_diagonals(graph: Graph, first: Matrix, second: Matrix) -> Matrix:
                 middle = column - far
                 meets = index.less_equal(max(near, 0), middle) & index.less(middle, index.minimum(length, rows + near))
                 factors = cast(left.at(constant(i), middle), dtype), cast(right.at(constant(j), column), dtype)
-                total = apply("add", total, branch(meets, apply("multiply", *factors), 0))
+                total = apply("add", total, branch(meets, multiply(*factors), 0))
         return total
 
     width = index.minimum(right.shape[1], columns)

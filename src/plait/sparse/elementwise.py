@@ -20,6 +20,7 @@ from plait.library.arguments import concatenate, require_shape
 from plait.library.broadcasting import stretch
 from plait.library.protocols import operate, truth
 from plait.library.ufuncs import call_ufunc
+from plait.sparse.assembly import multiply
 from plait.sparse.blocks import in_blocks
 from plait.sparse.conversions import (
     ROWS,
@@ -44,9 +45,10 @@ _MOST_TERMS = 2.0**40  # at one coordinate
 _UNION = ((0,), (1,))
 _OPERATIONS: dict[str, Callable[[Expr, Expr], Expr]] = {
     "subtract": lambda a, b: a ^ b if a.dtype == BOOL else apply("subtract", a, b),
+    "multiply": multiply,
     "maximum": lambda a, b: select(a < b, b, a),  # C++'s, which keep a NaN only on the left
     "minimum": lambda a, b: select(b < a, b, a),
-    **{name: functools.partial(apply, name) for name in ("add", "multiply", "not_equal", "less", "greater")},
+    **{name: functools.partial(apply, name) for name in ("add", "not_equal", "less", "greater")},
 }
 
 

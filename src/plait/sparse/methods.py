@@ -260,6 +260,19 @@ for _name in _UFUNCS.split():
 OVERRIDES[Matrix, np.absolute] = functools.partial(_mapped, np.absolute)
 
 
+def _part(name: str, graph: Graph, matrix: Matrix) -> Matrix:
+    """Its values are a view of the matrix's own."""
+    part = functools.partial(ATTRIBUTES[Array, name], graph)
+    if matrix.format != "bsr":
+        return with_data(graph, matrix, part)
+    arrays = [graph.define(each.shape, each.at) for each in matrix.arrays.get(graph)]
+    return Matrix.holding(graph, matrix.type, matrix.shape, part(matrix.data.get(graph)), arrays)
+
+
+for _name in ("real", "imag"):
+    ATTRIBUTES[Matrix, _name] = OVERRIDES[Matrix, getattr(np, _name)] = functools.partial(_part, _name)
+
+
 @method("conj", Matrix)
 @method("conjugate", Matrix)
 def _conjugate(graph: Graph, matrix: Matrix, copy: Value = True) -> Matrix:

@@ -9,11 +9,11 @@ from plait.graph.builder import Graph
 from plait.graph.errors import Invalid, Refusal
 from plait.graph.values import Array, Value
 from plait.ir import index
-from plait.ir.expression import BOOL, ONE, DType, Expr, apply, branch, cast, constant, select
+from plait.ir.expression import BOOL, ONE, DType, Expr, branch, cast, constant, select
 from plait.ir.rewrite import Substitution
 from plait.library.arguments import require_shape
 from plait.library.views import permute
-from plait.sparse.assembly import add, converted
+from plait.sparse.assembly import add, converted, multiply
 from plait.sparse.blocks import block_product
 from plait.sparse.conversions import (
     as_format,
@@ -40,7 +40,7 @@ _STENCIL = 27  # diagonals
 
 
 def _multiply(dtype: DType, *factors: Expr) -> Expr:
-    return functools.reduce(functools.partial(apply, "multiply"), (cast(factor, dtype) for factor in factors))
+    return functools.reduce(multiply, (cast(factor, dtype) for factor in factors))
 
 
 def _product_node(operands: list[Node], dtype: DType) -> Node:

@@ -47,7 +47,8 @@ def bucketed(graph: Graph, entries: Entries, width: DType, *, numbered: bool) ->
             bits.set(bits.get() + 1)
         shift = bits.get()
         buckets = graph.let(apply("right_shift", buckets, shift) + 1, extent=True)
-    chunks = Chunks(graph, entries.extents[0], entries.before, setup=buckets, whole=True)
+    # Threads that share buckets of an entry or two would fight over every cache line.
+    chunks = Chunks(graph, entries.extents[0], entries.before, setup=buckets * 2, whole=True)
     places = graph.define([chunks.tasks, buckets], lambda *_: constant(0, width))
 
     def each_entry(entries: Entries, visit: Callable[[Entries, Expr], None]) -> None:
