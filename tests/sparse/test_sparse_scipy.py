@@ -102,6 +102,7 @@ EXPRESSIONS = {
     "plus dense": (lambda a, d, x: (a + d, x + a, a - d, d - a, a > d, a.maximum(d)), ""),
     "sums": (lambda a: (a.sum(), a.sum(axis=0), a.sum(axis=1), a.mean() + 9, a.mean(axis=-1) + 9), ""),
     "sums as arrays": (lambda a: (np.asarray(a.sum(axis=1)).ravel(), np.ravel(1 / (a.mean(axis=0) + 9))), ""),
+    "norms": (lambda a: (abs(a).sum(axis=1).max(), np.sum(a.sum(axis=0)), a.todense().min(axis=0)), ""),
     "extremes": (lambda a: (a.max(), a.min(axis=0), a.max(axis=1), a.nanmin(), a.max(explicit=True)), "dia"),
     "positions": (lambda a: (a.argmax(axis=1), a.argmin(axis=0)), "dia"),
     "counts": (lambda a: (a.nnz, a.shape, a.ndim, a.format, a.nonzero(), a.count_nonzero()), ""),

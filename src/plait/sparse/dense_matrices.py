@@ -14,7 +14,7 @@ from plait.graph.errors import Refusal
 from plait.graph.values import Array, Composite, Value, as_scalar, python_number
 from plait.ir.expression import ONE, serials
 from plait.library.protocols import definition_for, operate
-from plait.library.tables import ATTRIBUTES, METHODS, OVERRIDES, method
+from plait.library.tables import ATTRIBUTES, FUNCTIONS, METHODS, OVERRIDES, method
 from plait.library.views import flatten, permute, ravel, regroup
 
 
@@ -85,6 +85,17 @@ for _ufunc in (
 ):
     OVERRIDES[DenseMatrix, _ufunc] = functools.partial(_on_array, _ufunc, True)
 
+
+def _reduced(original: Any, graph: Graph, matrix: DenseMatrix, axis: Value = None) -> Value:
+    """Along an axis, it stays a matrix."""
+    answer = FUNCTIONS[original](graph, matrix.array, axis, keepdims=axis is not None)
+    return answer if axis is None else DenseMatrix(answer)
+
+
+for _original in (np.sum, np.mean, np.max, np.min):
+    METHODS[DenseMatrix, _original.__name__] = OVERRIDES[DenseMatrix, _original] = functools.partial(
+        _reduced, _original
+    )
 ATTRIBUTES[DenseMatrix, "A"] = METHODS[DenseMatrix, "getA"] = as_base
 ATTRIBUTES[DenseMatrix, "A1"] = METHODS[DenseMatrix, "getA1"] = lambda graph, matrix: ravel(graph, matrix.array)
 ATTRIBUTES[DenseMatrix, "T"] = lambda graph, matrix: DenseMatrix(permute(matrix.array, (1, 0)))
