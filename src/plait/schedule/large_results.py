@@ -5,6 +5,7 @@ Only whole, aligned cache lines can go that way. A long row therefore starts wit
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import replace
 
 from plait.fusion.costs import cost
@@ -18,7 +19,7 @@ from plait.runtime import Target
 from plait.schedule.loops import CACHE_LINE, declared_in
 
 _CACHE_BYTES = 32 << 20
-_LEAST_RESULT = 4 << 20  # bytes; a smaller one may well be read from the cache by what comes next
+_LEAST_RESULT, _LEAST_TEMPORARY = 4 << 20, 24 << 20  # bytes; below them, what comes next finds much of it in cache
 _LONG_ROW = 2048  # bytes
 _CHEAP_BODY, _BUSY_BODY = 24, 64  # instructions: worth a scalar copy of the loop, and no longer bound by memory
 
@@ -35,24 +36,32 @@ class StreamedStore(ir.Store):
 
 
 def stream_large_results(program: ir.Program, target: Target) -> ir.Program:
-    aliases = Aliases(program)
+    aliases, readers = Aliases(program), _readers(program.body)
 
     def visit(body: ir.Body) -> ir.Body:
         result: ir.Body = []
         for each in body:
             is_launch = isinstance(each, ir.For) and each.work is not None
-            result += _launch(each, aliases) if isinstance(each, ir.For) and is_launch else [each.map_blocks(visit)]
+            result += (
+                _launch(each, aliases, readers) if isinstance(each, ir.For) and is_launch else [each.map_blocks(visit)]
+            )
         return result
 
     has_streams = target.triple.startswith("x86") and target.vector_bytes >= 32
     return replace(program, body=visit(program.body)) if has_streams else program
 
 
+def _readers(body: ir.Body) -> Counter[Buffer]:
+    return Counter(
+        buffer for each in ir.every_statement(body) for part in each.expressions() for buffer in part.buffers
+    )
+
+
 def _bytes(buffer: Buffer) -> Expr:
     return buffer.size * buffer.dtype.itemsize
 
 
-def _launch(launch: ir.For, aliases: Aliases) -> ir.Body:
+def _launch(launch: ir.For, aliases: Aliases, readers: Counter[Buffer]) -> ir.Body:
     statements = list(ir.every_statement(launch.body))
     # Several passes over a row would write in bursts, which took a quarter longer than prefetching the row.
     if any(
@@ -92,7 +101,9 @@ def _launch(launch: ir.For, aliases: Aliases) -> ir.Body:
     carried = (each for each in read - own - written if each.kind == "reference")
     touched = made + sum((_bytes(each) for each in inputs), ZERO) + (made if any(carried) else ZERO)
     covers = launch.work > next(iter(streamed)).size  # unlike a step that writes one row of its history
-    return [ir.Let(is_large, (touched > _CACHE_BYTES) & (made > _LEAST_RESULT) & covers), replace(launch, body=body)]
+    is_read_next = not aliases.of_all(streamed).isdisjoint(readers - _readers(launch.body))
+    least = _LEAST_TEMPORARY if is_read_next else _LEAST_RESULT
+    return [ir.Let(is_large, (touched > _CACHE_BYTES) & (made > least) & covers), replace(launch, body=body)]
 
 
 def _fills_lines(store: ir.Statement, loop: ir.For, results: set[Buffer]) -> bool:

@@ -227,6 +227,8 @@ def prefetch_columns(program: ir.Program) -> ir.Program:
 def _with_next_column(inner: ir.Statement, rows: ir.For) -> ir.Statement:
     if not (isinstance(inner, ir.For) and inner.lanes > 1 and rows.generated and is_straight(inner)):
         return inner
+    if inner.whole is not None:  # a tile
+        return inner
     hints: ir.Body = []
     for load in (each for each in certain_parts(inner.body) if each.op == "load" and len(each.buffers) == 1):
         offset, size = load.value.offset(load.args), load.dtype.itemsize

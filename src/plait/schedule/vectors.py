@@ -17,6 +17,7 @@ from plait.schedule.steps import Steps
 WIDEST_INTERLEAVING = 16  # elements between lanes, up to which whole vectors are loaded and shuffled
 _LARGEST_LANE_BUFFER = 256
 _MOST_LANES = 64
+_MOST_STRIDED = 16  # lanes that are loaded one by one; more only lengthen the code and the scalar tail
 _NARROWEST_MASKED = 32  # bytes: narrower vectors have no masked loads
 _TRIVIAL_BODY, _SHORT_BODY, _LONG_BODY = 16, 200, 400  # instructions; memory bounds the first, compile time the last
 
@@ -122,6 +123,9 @@ def _widened(loop: ir.For, vector_bytes: int, aliases: Aliases, most: int) -> ir
         vectors = min(vectors, 2 if work <= _TRIVIAL_BODY else 1)
         # A row that mostly gathers gains from whole vectors, which break the chain of its sum, but not from a mask.
         interleaved = vector_bytes < _NARROWEST_MASKED or (interleaved and not has_costly_function(roots))
+    steps = (slope(access.value.offset(access.args), loop.variable) for access in accesses)
+    if any(step is not None and not step.is_constant for step in steps):
+        native = min(native, _MOST_STRIDED)
     lanes = min(native * min(vectors, most), _MOST_LANES)
     # A piece of a loop that holds other loops may be cut anywhere.
     extent = loop.stop - loop.start if loop.whole is None or (has_loop(loop.body) and not loop.across) else loop.whole
