@@ -92,10 +92,9 @@ def _reduced(original: Any, graph: Graph, matrix: DenseMatrix, axis: Value = Non
     return answer if axis is None else DenseMatrix(answer)
 
 
-for _original in (np.sum, np.mean, np.max, np.min):
-    METHODS[DenseMatrix, _original.__name__] = OVERRIDES[DenseMatrix, _original] = functools.partial(
-        _reduced, _original
-    )
+for _name in ("sum", "mean", "max", "min"):
+    _original = getattr(np, _name)
+    METHODS[DenseMatrix, _name] = OVERRIDES[DenseMatrix, _original] = functools.partial(_reduced, _original)
 ATTRIBUTES[DenseMatrix, "A"] = METHODS[DenseMatrix, "getA"] = as_base
 ATTRIBUTES[DenseMatrix, "A1"] = METHODS[DenseMatrix, "getA1"] = lambda graph, matrix: ravel(graph, matrix.array)
 ATTRIBUTES[DenseMatrix, "T"] = lambda graph, matrix: DenseMatrix(permute(matrix.array, (1, 0)))
