@@ -11,8 +11,9 @@ import scipy.sparse as sp
 from oracle import check, grid
 
 import plait
-from plait.gpu import cuda, simulator
+from plait.gpu import cuda, libraries, simulator
 from plait.gpu.errors import DeviceError
+from plait.runtime.cuda_arrays import device_array
 
 pytest.importorskip("cuda.bindings", reason="cuda-bindings is not installed")
 import mock_cuda
@@ -212,6 +213,26 @@ def test_cupys_pool_serves_a_call_and_the_default_stream_needs_no_second_clearin
     np.testing.assert_array_equal(compiled(x, good).get(), grid(9) / grid(50).sum())
     with pytest.raises(MemoryError, match="the GPU has no room"):
         plait.jit(lambda x, n: np.repeat(x, n), strict=True)(x, 10**8)
+
+
+def test_tensors_are_read_and_made_directly_and_their_writes_are_counted():
+    """PyTorch's own tensors, with the CPU's memory standing in for a GPU's."""
+    torch = pytest.importorskip("torch")
+    tensor = torch.from_numpy(grid(6, 7))
+    library = libraries.library_of(tensor)
+    np.testing.assert_array_equal(library.layout(tensor.T[1::2], None), grid(6, 7).T[1::2])
+    lazy = torch.ones(3, dtype=torch.complex64).conj()
+    for refused in (tensor.clone().requires_grad_(), tensor.to_sparse(), tensor.bfloat16(), lazy, lazy.imag):
+        assert library.layout(refused, None) is None
+    memory, address = library.allocate(None, None, "cpu", 36)
+    owner = device_array(memory, address, np.dtype(np.uint8), 36, None)
+    result = library.result(owner.view(np.float32).reshape(3, 3), owner, None, 0, None)
+    assert (result.data_ptr(), result.shape, result.dtype) == (address, (3, 3), torch.float32)
+
+    product = torch.ones(6, 7, requires_grad=True) * tensor
+    library.note_write(tensor)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        product.sum().backward()
 
 
 def test_a_solver_waits_once_a_step(driver, cupy):
