@@ -71,7 +71,7 @@ class Stores:
         if self.lanes.count == 1 or addresses[0].period:
             updated = expressions.combine(store.combiner, [memory.load_from(each) for each in addresses], store.values)
             for address, value in zip(addresses, updated):
-                memory.store(address, value)
+                (self._store if len(addresses) == 1 else memory.store)(address, value)
         else:
             self._scatter(store.combiner, addresses, store.values)
         memory.forget(self.aliases.of_all(store.buffers))
@@ -151,7 +151,9 @@ class Stores:
             for access in accesses if group else ():
                 if access.value in self.aliases.of(buffer):
                     address = self.memory.address(access.value, access.args)
-                    if (address.buffer, address.base) != (buffer, base) or address.shift in group:
+                    pace = max(address.period, 1) * buffer.dtype.itemsize  # a whole number of these meets another lane
+                    meets = any((address.shift - shift) % pace == 0 for shift in group)
+                    if (address.buffer, address.base) != (buffer, base) or meets:
                         self.flush()
                         return
 

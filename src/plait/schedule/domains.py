@@ -109,7 +109,8 @@ def vector_axis(store: ir.Store) -> Variable | None:
     windows = [load for load in spanning if any(axis in at.variables and at.variables & {*summed} for at in load.args)]
     if any(axis in extent.variables for extent in store.extents):
         return None
-    if any(paces(load.value, load.args, [axis]) != [1] for load in spanning):
+    pairs = [load for load in spanning if load.args[-1].is_constant and load.buffers - {load.value}]  # complex rows
+    if any(paces(load.value, load.args, [axis]) not in ([1], [1 + (load in pairs)]) for load in spanning):
         return None
     if windows and not any(at.buffers for load in windows for at in load.args):
         return axis if windows == spanning else None
