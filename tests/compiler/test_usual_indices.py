@@ -60,3 +60,15 @@ def test_indices_that_the_loop_changes_are_not_assumed():
         return first + table[i] * x
 
     check(hop, grid(100), np.arange(1003) % 90, grid(1003))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("row", [(2,), (3,), (3, 3), (3, 4)])
+def test_weighted_sums_of_gathered_rows(dtype, row):
+    def blend(table, corners, weights):
+        mixed = np.einsum("nk,nk...->n...", weights, table[corners])
+        return mixed * mixed, np.einsum("nk,nk->n", weights, table.reshape(len(table), -1)[corners, 1])
+
+    corners = (np.arange(1003 * 3).reshape(-1, 3) * 7 % 50).astype("i4")
+    corners[600, 1] = -3
+    check(blend, grid(50, *row, dtype=dtype), corners, grid(1003, 3, dtype=dtype), exact=True)

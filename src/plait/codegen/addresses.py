@@ -159,10 +159,7 @@ class Addresses:
             parts.append((source, polynomial({tuple(at for at in monomial if at is not index): scale})))
         total = Operand("0")
         for source, factor in parts:
-            dtype, key = source.buffer.dtype, ("index", source, lane)
-            item = self.recall(key, [source.buffer]) or self.remember(
-                key, self._read(self.in_lane(source, lane), dtype, 1)
-            )
+            dtype, item = source.buffer.dtype, self.load_in_lane(source, lane, 1)
             if dtype.itemsize < 8:
                 opcode = "sext" if dtype.kind == "i" else "zext"
                 item = writer.pure(f"{opcode} {llvm_type(dtype)} {item.text} to i64", item)
@@ -170,6 +167,12 @@ class Addresses:
             item = writer.pure(f"mul i64 {item.text}, {step.text}", item, step)
             total = writer.pure(f"add i64 {total.text}, {item.text}", total, item)
         return total
+
+    def load_in_lane(self, address: Address, lane: Operand, length: int) -> Operand:
+        """A run of numbers, from one lane's address."""
+        key, buffer = ("run", address, lane, length), address.buffer
+        known = self.recall(key, [buffer, *address.base.buffers])
+        return known or self.remember(key, self._read(self.in_lane(address, lane), buffer.dtype, length))
 
     def _read(self, pointer: Operand, dtype: DType, length: int) -> Operand:
         text = self.writer.here(f"load {llvm_type(dtype, length)}, ptr {pointer.text}, align 1")

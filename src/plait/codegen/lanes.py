@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from plait.codegen.llvm_types import llvm_type
@@ -71,6 +71,15 @@ class Lanes:
                 for half in (0, 1)
             ]
         return rows
+
+    def columns(self, run_in: Callable[[int], Operand], element: str, length: int, width: int) -> list[Operand]:
+        """From a short run of elements in each lane, a vector for each place in the runs. `width` is a power of two."""
+        picks = [k if k < length else -1 for k in range(width)]
+        rows = (
+            [self.shuffle(run_in(lane), element, length, picks) for lane in range(first, self.count, width)]
+            for first in range(width)
+        )
+        return self.transpose([self.concatenate(row, element, width) for row in rows], element)
 
     def join(self, parts: list[Operand], element: str) -> tuple[Operand, int]:
         """One vector of all the parts, padded to a power of two, and its length."""

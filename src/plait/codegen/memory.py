@@ -129,16 +129,9 @@ class Memory(Addresses):
             return None
 
         def run_in(lane: int) -> Operand:
-            key = ("run", address.buffer, address.base, start, length, lane)
-            run = self.recall(key, [address.buffer]) or self.remember(
-                key, self._read(self.in_lane(address._replace(shift=start), Operand(str(lane))), dtype, length)
-            )
-            return lanes.shuffle(run, element, length, [k if k < length else -1 for k in range(width)])
+            return self.load_in_lane(address._replace(shift=start), Operand(str(lane)), length)
 
-        rows = [
-            lanes.concatenate([run_in(lane) for lane in range(k, count, width)], element, width) for k in range(width)
-        ]
-        return lanes.transpose(rows, element)[(address.shift - start) // size]
+        return lanes.columns(run_in, element, length, width)[(address.shift - start) // size]
 
     def _load_interleaved(self, address: Address, dtype: DType) -> Operand:
         """Loads from the lowest to the highest element that is needed, and nothing beyond."""

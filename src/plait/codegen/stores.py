@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from plait.codegen.addresses import Address, Place
+from plait.codegen.blends import Blends
 from plait.codegen.expressions import Expressions
 from plait.codegen.llvm_types import llvm_type
 from plait.codegen.writer import Operand
@@ -35,10 +36,23 @@ class Stores:
         self.lanes, self.memory = expressions.lanes, expressions.memory
         self.counting: set[Expr] = set()  # the variables of loops that count up one at a time
         self._additions: dict[Expr, list[tuple[Address, Operand]]] = {}  # by the offset that differs between lanes
+        self._blends = Blends(self.memory)
         self._sums: dict[tuple[Buffer, ...], _Sum] = {}
         self._waiting: dict[tuple[Buffer, Expr], dict[int, tuple[Address, Operand]]] = {}
 
     def store(self, store: ir.Store) -> None:
+        if term := self._blends.term(store):
+            self._blends.waiting[store.buffers[0]].append(term)
+        else:
+            self._store_now(store)
+
+    def _make_blends(self) -> None:
+        for item in self._blends.take():
+            if not isinstance(item, ir.Store):
+                item = ir.Store((item[0],), (), (self.expressions.name(item[1], item[0].dtype),), ADD)
+            self._store_now(item)
+
+    def _store_now(self, store: ir.Store) -> None:
         expressions, memory = self.expressions, self.memory
         is_own = store.buffers[0] in self.lanes.varying
         if store.buffers in self._sums:
@@ -131,6 +145,8 @@ class Stores:
 
     def flush_before(self, statement: ir.Statement) -> None:
         """Makes the waiting stores, unless the statement is sure not to meet them."""
+        if self._blends.waiting and not self._blends.term(statement):
+            self._make_blends()
         if self._additions:
             waiting = [address for items in self._additions.values() for address, _ in items]
             targets = self.aliases.of_all(address.buffer for address in waiting)
@@ -158,6 +174,7 @@ class Stores:
                         return
 
     def flush(self) -> None:
+        self._make_blends()
         self._make_additions()
         waiting, self._waiting = self._waiting, {}
         for group in waiting.values():
