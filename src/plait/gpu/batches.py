@@ -1,6 +1,6 @@
 """Gives a thread several trips of a loop at once, and makes all their loads before it uses any.
 
-A thread waits about 600 ns for memory, and a GPU holds too few threads to hide that with one small load each.
+A thread waits hundreds of cycles for memory, and a GPU holds too few threads to hide that with one small load each.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from plait.ir.expression import INT64, ONE, TRUE, ZERO, Expr, Variable, apply, b
 from plait.ir.rewrite import Copier, rebuild
 from plait.schedule.loops import declared_in
 
+# None of these has been tuned on a GPU.
 BATCH, WIDE_BATCH = 4, 8
 _MOST_LOADS = 8  # in a trip; more keep the memory busy by themselves
 _MOST_INSTRUCTIONS = 120  # a longer trip waits for arithmetic rather than for memory
@@ -30,7 +31,7 @@ def suits_batches(analysis: Analysis, loop: ir.For) -> bool:
         return False
     if not all(analysis.is_register(each.buffer) for each in inside if isinstance(each, ir.Declare)):
         return False
-    if BATCH == 1 or loop.lanes > 1 or (not loop.independent and may_fail(loop.body)):
+    if loop.lanes > 1 or (not loop.independent and may_fail(loop.body)):
         return False
     loads, instructions = _work(loop)
     return len(loads) <= _MOST_LOADS and instructions <= _MOST_INSTRUCTIONS

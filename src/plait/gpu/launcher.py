@@ -47,7 +47,7 @@ class Call:
     def __init__(self, program: Program, device: Device, ordinal: int | None, stream: Stream) -> None:
         self.library, self.device, self.ordinal, self.stream = program.library, device, ordinal, stream
         self.kernels, spares = program.on(device)
-        # Clearing them costs as much as a launch, so those of a call that did not fail serve the next one.
+        # Clearing them is one more call to the driver, so those of a call that did not fail serve the next one.
         self.spares = spares if stream.handle == LEGACY_STREAM else None
 
     def start(self, count: int, addresses: int) -> None:

@@ -1,6 +1,6 @@
 """What a call needs of the library that lends its arrays: its stream, their layouts, memory, and arrays for results.
 
-DLPack serves them all. CuPy's and PyTorch's own arrays are read directly, which is many times quicker, and their calls
+DLPack serves them all. CuPy's and PyTorch's own arrays are read directly, which takes fewer steps, and their calls
 take memory from the library's pool, so that a process has one pool to fill.
 """
 
