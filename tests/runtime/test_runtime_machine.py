@@ -189,3 +189,25 @@ def test_a_fork_or_an_exit_may_come_while_a_helper_compiles(run_python):
             assert os.wait()[1] == 0
     """
     assert run_python(script) == "18.0"
+
+
+def test_a_fork_waits_for_a_thread_that_is_inside_llvmlite(run_python):
+    script = """
+        import os, signal, threading, time, numpy as np, plait
+        from llvmlite.binding import ffi
+
+        def dispose_slowly():
+            with ffi.lib._lock:
+                inside.set()
+                time.sleep(0.2)
+
+        inside = threading.Event()
+        threading.Thread(target=dispose_slowly).start()
+        inside.wait()
+        if not os.fork():
+            signal.alarm(30)
+            print(plait.jit(lambda x: (x * 2).sum(), strict=True)(np.ones(9)), flush=True)
+            os._exit(0)
+        assert os.wait()[1] == 0
+    """
+    assert run_python(script) == "18.0"

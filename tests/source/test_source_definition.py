@@ -5,12 +5,13 @@ import functools
 import gc
 import linecache
 import runpy
+import sys
 import weakref
 
 import pytest
 from source_support import load
 
-from plait.source import SourceUnavailable, definition_of
+from plait.source import SourceUnavailable, definition, definition_of
 
 
 def body(function):
@@ -135,3 +136,13 @@ def test_the_cache_does_not_keep_code_alive():
     del function
     gc.collect()
     assert code() is None
+
+
+def test_a_definition_is_forgotten_without_running_code_that_ctrl_c_could_cancel():
+    function, calls = eval("lambda x: x + 1"), []
+    definition.definition_of(function)
+    key = id(function.__code__)
+    sys.setprofile(lambda frame, event, _: calls.append(frame.f_code.co_name) if event == "call" else None)
+    del function
+    sys.setprofile(None)
+    assert key not in definition._definitions and calls == []

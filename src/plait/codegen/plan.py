@@ -9,18 +9,18 @@ import numpy as np
 from plait.codegen import PRINT_SYMBOL
 from plait.codegen.addresses import Place
 from plait.codegen.llvm_types import llvm_type
+from plait.codegen.module import Module
 from plait.codegen.outlining import loops_to_take_from_kernel, loops_to_take_from_plan
 from plait.codegen.statements import Statements
 from plait.codegen.writer import Operand, Writer
 from plait.ir import statement as ir
-from plait.ir.aliasing import Aliases
 from plait.ir.bounds import fits_int64
 from plait.ir.buffer import Buffer
 from plait.ir.expression import INT64, ONE, ZERO, DType, Expr, Variable, apply, constant, select
-from plait.runtime import DECLARATIONS, MISS, OUT_OF_MEMORY, Pieces, Target, ufunc_symbol
+from plait.runtime import MISS, OUT_OF_MEMORY, Pieces, Target, ufunc_symbol
 
+_Module = Module
 _LARGEST_STACK_BUFFER = 4096
-_PIECE_LINES = 250  # about 6 ms in LLVM, where a further module costs 1.5
 _LONG_WORK = 100_000  # instructions from which releasing the GIL costs nothing in comparison
 
 
@@ -29,14 +29,14 @@ def matrix_product_symbol(dtype: DType) -> str:
 
 
 def generate_module(program: ir.Program, target: Target) -> str:
-    module = _Module(program, target)
+    module = Module(program, target)
     plan, _ = _plan(module, program)
     return module.text() + plan
 
 
 def generate_pieces(program: ir.Program, target: Target, pieces: Pieces) -> None:
     """The same in several modules. Each is handed over as soon as it is written, for another core to compile."""
-    module = _Module(program, target, pieces)
+    module = Module(program, target, pieces)
     plan, only_launches = _plan(module, program)
     if only_launches:
         module.hand_over_kernels()
@@ -45,7 +45,7 @@ def generate_pieces(program: ir.Program, target: Target, pieces: Pieces) -> None
         pieces.add(module.text() + plan, is_last=True)
 
 
-def _plan(module: _Module, program: ir.Program) -> tuple[str, bool]:
+def _plan(module: Module, program: ir.Program) -> tuple[str, bool]:
     plan, taken = _Function(module, is_plan=True), loops_to_take_from_plan(program.body)
     plan.outlined.update(taken or ())
     plan.read_inputs(program)
@@ -55,38 +55,8 @@ def _plan(module: _Module, program: ir.Program) -> tuple[str, bool]:
     return plan.finish("define i32 @plan(ptr %inputs, ptr %outputs, ptr %call) nounwind"), taken is not None
 
 
-class _Module:
-    def __init__(self, program: ir.Program, target: Target, pieces: Pieces | None = None) -> None:
-        self.target, self.aliases, self.pieces = target, Aliases(program), pieces
-        self.kernels: dict[str, str] = {}  # names by text, as the checks of several sparse inputs are alike
-        self.declarations: dict[str, None] = {}
-        self.functions: list[str] = []
-        statements = list(ir.every_statement(program.body))
-        self.handled = {buffer for statement in statements for buffer in statement.handled()}
-
-    def text(self) -> str:
-        return "\n\n".join([DECLARATIONS + "\n".join(self.declarations), *self.functions]) + "\n"
-
-    def add_kernel(self, kernel: _Function) -> str:
-        text = kernel.finish("(ptr %context, i64 %chunk, ptr %call) noinline nounwind")
-        if text in self.kernels:
-            return self.kernels[text]
-        name = self.kernels[text] = f"@kernel{len(self.kernels)}"
-        self.functions.append(f"define i32 {name}{text}")
-        if sum(text.count("\n") for text in self.functions) >= _PIECE_LINES:
-            self.hand_over_kernels()
-        return name
-
-    def hand_over_kernels(self) -> None:
-        if self.pieces is not None and self.functions:
-            self.pieces.add(self.text())
-            for name in [*self.kernels.values()][-len(self.functions) :]:
-                self.declarations[f"declare i32 {name}(ptr, i64, ptr) nounwind"] = None
-            self.functions = []
-
-
 class _Function(Statements):
-    def __init__(self, module: _Module, *, is_plan: bool) -> None:
+    def __init__(self, module: Module, *, is_plan: bool) -> None:
         super().__init__(Writer(module.declarations), module.target, module.aliases)
         self.module, self.is_plan = module, is_plan
         self.status = self.writer.allocate("i32")
@@ -312,13 +282,16 @@ class _Function(Statements):
                 kernel.expressions.bind(thing, value)
         return kernel, things, self._pack(words)
 
+    def _add_to_module(self) -> str:
+        return self.module.add_kernel(self.finish("(ptr %context, i64 %chunk, ptr %call) noinline nounwind"))
+
     def _launch(self, loop: ir.For) -> None:
         kernel, _, context = self._new_kernel(loop.body, loop.variable)
         kernel.expressions.bind(loop.variable, Operand("%chunk"))
         kernel.outlined.update(loops_to_take_from_kernel(loop.body))
         kernel.body(loop.body)
         assert loop.work is not None
-        name, chunks = self.module.add_kernel(kernel), self.expressions.text(loop.stop)
+        name, chunks = kernel._add_to_module(), self.expressions.text(loop.stop)
         is_long = self.expressions.text(loop.work > _LONG_WORK) if self.is_plan else "false"
         operands = f"ptr @plait_parallel, ptr {name}, ptr {context}, i64 {chunks}, ptr %call, i1 {is_long}"
         self._call_kernel(f"@plait_launch({operands})", loop)
@@ -331,7 +304,7 @@ class _Function(Statements):
         kernel.body([loop])
         for position, buffer in registers:
             kernel._write_word("%context", position, llvm_type(buffer.dtype), kernel.expressions.text(buffer.load()))
-        self._call_kernel(f"{self.module.add_kernel(kernel)}(ptr {context}, i64 0, ptr %call)", loop)
+        self._call_kernel(f"{kernel._add_to_module()}(ptr {context}, i64 0, ptr %call)", loop)
         for position, buffer in registers:
             value = self._read_word(context, position, llvm_type(buffer.dtype))
             self.memory.store_register(buffer, Operand(value, False, self.writer.depth))

@@ -32,6 +32,7 @@ from plait.driver.state import (
 )
 from plait.driver.variants import Variant, build_variant
 from plait.runtime import start_building_support
+from plait.source.identity import ByCode, keep_while_alive
 
 SPECIALISED_VARIANTS = 16  # later ones assume nothing about which extents are 1 or small
 MOST_VARIANTS = 64  # later calls that fit none run in Python
@@ -50,7 +51,7 @@ class Session:
     observe: Callable[[Captured | Uncompiled], None] | None = None
     device: str | None = None
     listen: Callable[[Captured | Uncompiled], None] = lambda _: None  # unlike `observe`, it changes nothing
-    callees: dict[int, FunctionRegions | None] = field(default_factory=dict)  # by the id of their code
+    callees: ByCode[FunctionRegions | None] = field(default_factory=dict)
 
     @property
     def is_exacting(self) -> bool:
@@ -70,21 +71,15 @@ class Session:
         if (self.strict or self.observe) and function.__code__ == WRAPPER_CODE:
             function = function.__wrapped__
         try:
-            regions = self.callees[id(function.__code__)]
+            regions, _ = self.callees[id(function.__code__)]
         except KeyError:
             with compiler_lock():
                 regions = FunctionRegions(self, function, is_callee=True) if is_users_function(function) else None
-            self.callees[id(function.__code__)] = regions
-            weakref.finalize(function.__code__, _forget_callee, weakref.ref(self), id(function.__code__))
+            keep_while_alive(self.callees, function.__code__, regions)
         if regions is None or (not on_trial and regions.is_idle):
             return callee
         bound = (callee.__self__,) if type(callee) is types.MethodType else ()
         return functools.partial(regions.call, function, *bound)
-
-
-def _forget_callee(reference: weakref.ref[Session], key: int) -> None:
-    if (session := reference()) is not None:
-        session.callees.pop(key, None)
 
 
 class Region:

@@ -53,15 +53,13 @@ class Emission:
 
     def run(self, user: int) -> None:
         """Does the work unless it is done or under way."""
-        if self._lock.acquire(blocking=False):
-            try:
+        if not self._lock.locked():
+            with self._lock:
                 if self._buffer is None and self._module is not None:
                     # llvmlite's lock guards the global context, which this module and this machine have no part in.
                     emit = llvm().ffi.lib.LLVMPY_TargetMachineEmitToMemory
                     machine = shared_machine(*self._settings, user)
                     self._buffer = getattr(emit, "_cfn", emit)(machine, self._module, 1, ctypes.byref(self._error))
-            finally:
-                self._lock.release()
 
     def result(self) -> bytes:
         """The object code. This closes the emission."""

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -17,7 +18,22 @@ LEVEL = 1  # the next adds a second scheduler, which takes an eighth longer and 
 
 # Held around every use of LLVM, and across `fork`, so that a child never inherits a compiler that is in use.
 LLVM_LOCK = threading.RLock()
-os.register_at_fork(before=LLVM_LOCK.acquire, after_in_parent=LLVM_LOCK.release, after_in_child=LLVM_LOCK.release)
+_held_for_fork = ExitStack()
+
+
+def _before_fork() -> None:
+    """llvmlite has a lock of its own, which any thread takes that lets go of compiled code."""
+    LLVM_LOCK.acquire()
+    if lock := getattr(getattr(sys.modules.get("llvmlite.binding.ffi"), "lib", None), "_lock", None):
+        _held_for_fork.enter_context(lock)
+
+
+def _after_fork() -> None:
+    _held_for_fork.close()
+    LLVM_LOCK.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
 @dataclass(frozen=True)
@@ -123,8 +139,7 @@ def prepared(llvm_text: str, target: Target, passes: Sequence[str], level: int) 
     binds_eagerly = target.triple.startswith("x86_64")
     if binds_eagerly:
         llvm_text = _DECLARATION.sub(r"\g<0> nonlazybind", llvm_text) + _LIBRARY_CALLS_THROUGH_TABLE
-    # A context never forgets a constant or a type, and serves one thread, so each module gets its own.
-    with llvm().create_context() as context, llvm().parse_assembly(llvm_text, context) as module:
+    with _parsed(llvm_text) as module:
         machine = shared_machine(target, level, 0)
         module.triple = target.triple
         module.data_layout = str(machine.target_data)
@@ -142,6 +157,22 @@ def prepared(llvm_text: str, target: Target, passes: Sequence[str], level: int) 
             _open_modules.pop()
             if not _open_modules:
                 llvm().set_option("", "-disable-lsr=false")
+
+
+@contextmanager
+def _parsed(llvm_text: str) -> Iterator[Any]:
+    """A context never forgets a constant or a type, and serves one thread, so each module gets its own.
+
+    It frees its module too. Were llvmlite left to free either, Ctrl-C between the two could free the module twice.
+    """
+    context = llvm().create_context()
+    context._owned = True
+    module = llvm().parse_assembly(llvm_text, context)
+    module._owned = True
+    try:
+        yield module
+    finally:
+        context._dispose()
 
 
 def _run_passes(module: Any, machine: Any, passes: Sequence[str]) -> None:

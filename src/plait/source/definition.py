@@ -10,11 +10,11 @@ import inspect
 import linecache
 import re
 import warnings
-import weakref
 from collections.abc import Iterator
 from types import CodeType, FunctionType
 
 from plait.source.errors import SourceUnavailable
+from plait.source.identity import ByCode, keep_while_alive
 from plait.source.mangling import enclosing_class, mangled
 from plait.source.recompile import compile_like, fingerprint, imported_names
 from plait.source.trees import function_definition, lambda_definition, replaced
@@ -25,15 +25,14 @@ MOST_LINES = 2500
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _PRIVATE_NAME = re.compile(r"\b__\w*\b(?<!__)")
 
-# Keyed by identity, because code from different files can compare equal. A failure is kept as its
-# reason, because an exception's traceback would keep the code alive.
-_definitions: dict[int, ast.FunctionDef | str] = {}
+# A failure is kept as its reason, because an exception's traceback would keep the code alive.
+_definitions: ByCode[ast.FunctionDef | str] = {}
 
 
 def definition_of(function: FunctionType) -> ast.FunctionDef:
     """The function's tree, with real line numbers and mangled names, and no decorators, defaults or annotations."""
     code = function.__code__
-    found = _definitions.get(id(code))
+    found, _ = _definitions.get(id(code), (None, None))
     if found is None:
         try:
             found = _find(function)
@@ -49,8 +48,7 @@ def definition_of(function: FunctionType) -> ast.FunctionDef:
 
 def remember_definition(code: CodeType, found: ast.FunctionDef | str) -> None:
     """Also for a tree that was verified in the process from which the code came."""
-    _definitions[id(code)] = found
-    weakref.finalize(code, _definitions.pop, id(code), None)
+    keep_while_alive(_definitions, code, found)
 
 
 def _find(function: FunctionType) -> ast.FunctionDef:
