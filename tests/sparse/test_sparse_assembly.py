@@ -131,3 +131,10 @@ def test_parts_are_views(form, dtype):
 
     a = matrix(np.random.default_rng(2), form, (6, 6), dtype)
     check(parts, a * (1 + 2j) if a.dtype.kind == "c" else a)
+
+
+def test_sums_of_diagonal_arguments():
+    rng = np.random.default_rng(5)
+    a, b, c = (sp.dia_array((values(rng, (2, 7)), offsets), (7, 7)) for offsets in ([1, -2], [1, -2], [0, 1]))
+    compiled = check(lambda a, b: (a + b, a - b.astype(np.int8)), a, b)
+    check(compiled.__wrapped__, a, c, strict=False)

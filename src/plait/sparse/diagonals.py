@@ -13,13 +13,14 @@ from plait.graph.errors import Invalid, Refusal
 from plait.graph.values import Array, Value, as_scalar, python_number, supported
 from plait.ir import index
 from plait.ir.buffer import Shape
-from plait.ir.combiner import ADD, Combiner
+from plait.ir.combiner import ADD, ANY, Combiner
 from plait.ir.expression import FLOAT64, INT64, ONE, ZERO, DType, Expr, all_of, apply, branch, cast, constant, select
 from plait.library.arguments import as_array, as_dtype, as_shape, concatenate, require_shape
 from plait.library.tables import function_named
+from plait.library.ufuncs import call_ufunc
 from plait.library.views import with_rank
 from plait.sparse.assembly import multiply
-from plait.sparse.conversions import as_format
+from plait.sparse.conversions import as_format, with_data
 from plait.sparse.inspection import malformed
 from plait.sparse.matrix import CLASSES, Matrix
 from plait.sparse.storage import index_dtype
@@ -138,11 +139,29 @@ def column_sums(graph: Graph, matrix: Matrix, term: Callable[[Expr], Expr]) -> A
     return graph.reduce(matrix.shape[1:], offsets.shape, element, ADD)
 
 
+def _on_equal_offsets(graph: Graph, name: str, first: Matrix, second: Matrix) -> Matrix:
+    """Offsets that are not known are guessed to be the same, as those of a mass and a stiffness matrix are."""
+    data, other = first.data.get(graph), second.data.get(graph)
+    [own], [theirs] = first.arrays.get(graph), second.arrays.get(graph)
+    sizes = zip((*first.shape, *data.shape, own.size), (*second.shape, *other.shape, theirs.size))
+
+    def are_equal() -> Expr:
+        differ = graph.reduce(
+            (), own.shape, lambda k: ~index.equal(*(cast(each.at(k), INT64) for each in (own, theirs))), ANY
+        )
+        return ~graph.let(differ.at())
+
+    is_alike = all(graph.facts.decide(index.equal(*pair)) for pair in sizes)
+    if not (is_alike and graph.guess(f"equal offsets at {graph.location}", are_equal)):
+        raise Refusal("DIA matrices are added in Python, unless they are made in the function or have equal offsets")
+    return with_data(graph, first, lambda data: call_ufunc(graph, getattr(np, name), data, other))
+
+
 def between_diagonals(graph: Graph, name: str, first: Matrix, second: Matrix) -> Matrix:
     """The sum or difference, which is DIA again."""
     is_known = graph.facts.trusting and not (name == "subtract" and first.dtype.kind == "b")
     if first.offsets is None or second.offsets is None or not is_known:
-        raise Refusal("DIA matrices are added in Python, unless they are made in the function")
+        return _on_equal_offsets(graph, name, first, second)
     require_shape(graph, second.shape, first.shape, "inconsistent shapes")
     own, dtype = (first.offsets, second.offsets), supported(np.result_type(first.dtype, second.dtype))
     data: list[Array] = [first.data.get(graph), second.data.get(graph)]
