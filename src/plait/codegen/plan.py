@@ -283,7 +283,9 @@ class _Function(Statements):
         return kernel, things, self._pack(words)
 
     def _add_to_module(self) -> str:
-        return self.module.add_kernel(self.finish("(ptr %context, i64 %chunk, ptr %call) noinline nounwind"))
+        # On a stack less aligned, spilled vectors would straddle cache lines.
+        header = "(ptr %context, i64 %chunk, ptr %call) noinline nounwind alignstack(64)"
+        return self.module.add_kernel(self.finish(header))
 
     def _launch(self, loop: ir.For) -> None:
         kernel, _, context = self._new_kernel(loop.body, loop.variable)

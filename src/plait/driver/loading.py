@@ -27,3 +27,6 @@ def load_compiler() -> None:
         with collector_paused():
             for name in ("plait.driver.regions", "llvmlite.binding"):
                 importlib.import_module(name)
+            if not gc.get_freeze_count():  # makes the new objects old, which spares 5 ms of looking for garbage
+                gc.freeze()
+                gc.unfreeze()

@@ -6,11 +6,11 @@ The cache only ever saves time: whatever goes wrong with it, the code is built a
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 import stat
 import sys
+from _blake2 import blake2b  # hashlib would load OpenSSL, in 3 ms
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -85,7 +85,7 @@ def _is_private(directory: Path) -> bool:
 
 
 def _digest(data: bytes) -> bytes:
-    return hashlib.blake2b(data, digest_size=_DIGEST_BYTES).digest()
+    return blake2b(data, digest_size=_DIGEST_BYTES).digest()
 
 
 @cache

@@ -146,17 +146,24 @@ def prepared(llvm_text: str, target: Target, passes: Sequence[str], level: int) 
         module.verify()
         if passes:
             _run_passes(module, machine, passes)
-        # Plans hoist their own address arithmetic. LLVM's strength reduction then gains nothing, and took 250 ms on
-        # one loop with 30 streams. The option is process-wide, so other users of llvmlite get it back.
         if not _open_modules:
-            llvm().set_option("", "-disable-lsr=true")
+            _set_options(ours=True)
         _open_modules.append(None)
         try:
             yield module
         finally:
             _open_modules.pop()
             if not _open_modules:
-                llvm().set_option("", "-disable-lsr=false")
+                _set_options(ours=False)
+
+
+def _set_options(*, ours: bool) -> None:
+    """They are process-wide, so other users of llvmlite get the defaults back."""
+    # Plans hoist their own address arithmetic. LLVM's strength reduction then gains nothing, and took 250 ms on one
+    # loop with 30 streams.
+    llvm().set_option("", f"-disable-lsr={int(ours)}")
+    if host_target().triple.startswith("x86_64"):  # a short loop that straddles a cache line ran 1.45 times slower
+        llvm().set_option("", f"-x86-experimental-pref-innermost-loop-alignment={5 if ours else 4}")
 
 
 @contextmanager
