@@ -3,7 +3,7 @@
 python benchmarks/sparse_operations.py [NAME ...] [--largest 1e7] [--json out.json]
 
 Each cell is SciPy's time over plait's. Operands are float64 with 32-bit indices. `a` and `b` are CSR graphs with
-power-law degrees, and `mesh` is a five-point stencil. The largest size, 1e8, needs about 9 GB and a quarter of an hour.
+power-law degrees, and `mesh` is a five-point stencil. At 1e8 each operand takes over a gigabyte.
 """
 
 import argparse
