@@ -162,7 +162,8 @@ def _set_options(*, ours: bool) -> None:
     # Plans hoist their own address arithmetic. LLVM's strength reduction then gains nothing, and took 250 ms on one
     # loop with 30 streams.
     llvm().set_option("", f"-disable-lsr={int(ours)}")
-    if host_target().triple.startswith("x86_64"):  # a short loop that straddles a cache line ran 1.45 times slower
+    # A short loop that straddles a cache line ran 1.45 times slower.
+    if llvm().get_process_triple().startswith("x86_64"):
         llvm().set_option("", f"-x86-experimental-pref-innermost-loop-alignment={5 if ours else 4}")
 
 
