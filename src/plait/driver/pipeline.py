@@ -51,12 +51,73 @@ from plait.schedule.windows import stage_windows
 
 def fuse(program: Program) -> Program:
     """The passes on the graph, which suit every device."""
-    program = remove_dead_code(version_writes(program))
-    program = inline_definitions(share_common_definitions(copy_small_references(program)))
-    program = swap_instead_of_copying_back(combine_updates(remove_dead_code(program)))
+    program = version_writes(program)
+    program = remove_dead_code(program)
+    program = copy_small_references(program)
+    program = share_common_definitions(program)
+    program = inline_definitions(program)
+    program = remove_dead_code(program)
+    program = combine_updates(program)
+    program = swap_instead_of_copying_back(program)
     # Only after inlining can a store be seen to use a compaction just for its positions.
-    program = skip_unused_rows(loop_over_segments(mask_instead_of_compacting(program)))
-    return overwrite_carried_arrays(remove_dead_code(inline_definitions(split_axes(remove_dead_code(program)))))
+    program = mask_instead_of_compacting(program)
+    program = loop_over_segments(program)
+    program = skip_unused_rows(program)
+    program = remove_dead_code(program)
+    program = split_axes(program)
+    program = inline_definitions(program)
+    program = remove_dead_code(program)
+    return overwrite_carried_arrays(program)
+
+
+def _make_loops(program: Program) -> Program:
+    program = find_independent_loops(program)
+    program = carry_in_registers(program)
+    program = split_axes(program)
+    program = stage_windows(program)
+    program = build_loop_nests(program)
+    program = tile_steps(program)  # it needs each array's rows, which merging hides
+    program = merge_contiguous_loops(program)
+    return tile_transposes(program)
+
+
+def _make_chunks(program: Program, target: Target) -> Program:
+    """Threads come after scalarization, so that small sums are registers."""
+    program = put_short_products_in_lanes(program, target.vector_bytes)
+    program = block_contractions(program, target)
+    program = scalarize(program)
+    program = put_steps_inside(program)
+    program = accumulate_in_registers(program)
+    program = cut_into_strips(program)
+    return divide_among_threads(program)
+
+
+def _arrange_rows(program: Program, target: Target) -> Program:
+    """These work inside a chunk. Those that add a twin of a loop over rows copy it while it is still plain."""
+    program = put_short_rows_in_lanes(program, target.vector_bytes)
+    program = sum_columns_in_registers(program)
+    program = take_rows_in_fours(program)
+    program = skip_zero_rows(program)
+    program = count_masked_entries(program)
+    program = put_shifted_rows_in_lanes(program)
+    program = shrink_to_rows(program)
+    program = pad_rows(program, target.vector_bytes)
+    program = split_off_row_endings(program)
+    return skip_equal_values(program)  # last, as it hides where a row's values start
+
+
+def _make_vectors(program: Program, target: Target) -> Program:
+    """What follows the choice of vectors depends on their widths."""
+    program = stage_scattered_values(program)
+    program = search_in_blocks(program)
+    program = choose_vectors(program, target.vector_bytes)
+    program = assume_usual_indices(program)
+    program = prefetch_columns(program)
+    program = prefetch_next_rows(program)
+    program = prefetch_gathered_rows(program)
+    program = sum_in_blocks(program)
+    program = prefetch_listed_places(program)
+    return stream_large_results(program, target)
 
 
 def stages(program: Program, target: Target) -> Iterator[tuple[str, Program]]:
@@ -67,19 +128,10 @@ def stages(program: Program, target: Target) -> Iterator[tuple[str, Program]]:
     program = lower_compactions(offer_to_blas(fuse(program)))
     yield "fused", program
 
-    program = carry_in_registers(find_independent_loops(program))
-    program = tile_steps(build_loop_nests(stage_windows(split_axes(program))))
-    program = tile_transposes(merge_contiguous_loops(program))
+    program = _make_loops(program)
     yield "loops", program
 
-    # Threads come after scalarization, so that small sums are registers, and before vectors, which go inside chunks.
-    program = block_contractions(put_short_products_in_lanes(program, target.vector_bytes), target)
-    program = divide_among_threads(cut_into_strips(accumulate_in_registers(put_steps_inside(scalarize(program)))))
-    program = take_rows_in_fours(sum_columns_in_registers(put_short_rows_in_lanes(program, target.vector_bytes)))
-    program = pad_rows(
-        shrink_to_rows(put_shifted_rows_in_lanes(count_masked_entries(skip_zero_rows(program)))), target.vector_bytes
-    )
-    program = stage_scattered_values(skip_equal_values(split_off_row_endings(program)))
-    program = assume_usual_indices(choose_vectors(search_in_blocks(program), target.vector_bytes))
-    program = sum_in_blocks(prefetch_gathered_rows(prefetch_next_rows(prefetch_columns(program))))
-    yield "scheduled", free_after_last_use(stream_large_results(prefetch_listed_places(program), target))
+    program = _make_chunks(program, target)
+    program = _arrange_rows(program, target)
+    program = _make_vectors(program, target)
+    yield "scheduled", free_after_last_use(program)
