@@ -187,3 +187,9 @@ def test_vector_products_and_norms():
 @pytest.mark.parametrize("exponent", [0, 1, 2, 5, -3, 1.5])
 def test_matrix_power(exponent):
     check(lambda a, n: np.linalg.matrix_power(a, n), (tame(5, 2) * 9).astype(np.int64), exponent)
+
+
+def test_an_infinite_pivot_clears_its_column():
+    matrices = np.array([[[-np.inf, 1, -1.3], [2, -4, -1.1], [-np.inf, -4.2, 0.9]]])
+    inverse = plait.jit(lambda a: np.linalg.inv(a), strict=True)(matrices)
+    np.testing.assert_allclose(inverse[0, 1:, 1:], np.linalg.inv(matrices[0, 1:, 1:]))

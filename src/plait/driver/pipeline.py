@@ -21,6 +21,7 @@ from plait.runtime import Target
 from plait.schedule.accumulators import accumulate_in_registers, take_rows_in_fours
 from plait.schedule.blas import offer_to_blas
 from plait.schedule.blocks import block_contractions
+from plait.schedule.broadcasts import repeat_broadcast_rows
 from plait.schedule.columns import cut_into_strips, sum_columns_in_registers
 from plait.schedule.dependence import find_independent_loops
 from plait.schedule.domains import split_axes
@@ -78,6 +79,7 @@ def _make_loops(program: Program) -> Program:
     program = build_loop_nests(program)
     program = tile_steps(program)  # it needs each array's rows, which merging hides
     program = merge_contiguous_loops(program)
+    program = repeat_broadcast_rows(program)
     return tile_transposes(program)
 
 

@@ -60,7 +60,8 @@ class Elimination:
             # With a true division and a rounded product, a row that is a multiple of another cancels to exactly zero
             # far more often than with a reciprocal and a fused product; an equal row always does.
             divisor = select(equal(top[0], 0), 1, top[0])
-            multipliers = batch.names(row[0] / divisor for row in rows[1:])
+            is_infinite = apply("isinf", top[0])  # NumPy's OpenBLAS then clears the column, infinities and all
+            multipliers = batch.names(select(is_infinite, 0, row[0] / divisor) for row in rows[1:])
             rows = [
                 batch.names(entry - multiplier * above for entry, above in zip(row[1:], top[1:]))
                 for row, multiplier in zip(rows[1:], multipliers)

@@ -127,10 +127,10 @@ def has_loop(body: ir.Body) -> bool:
 
 def merge_contiguous_loops(program: ir.Program) -> ir.Program:
     """Where everything sees only i * m + j, one loop over n * m does, so a short last axis still fills vectors."""
-    return map_loops(program, lambda loop: [_merged(loop) or loop])
+    return map_loops(program, lambda loop: [merged(loop) or loop])
 
 
-def _merged(loop: ir.For) -> ir.For | None:
+def merged(loop: ir.For) -> ir.For | None:
     inner = only_inner_loop(loop)
     if inner is None or not (loop.generated and inner.generated) or inner.across:
         return None

@@ -23,6 +23,7 @@ from plait.schedule.tiles import Cut, pieces_of, rounded_up
 
 TILE_ROWS = 6  # by 2 or 4 vectors fills 16 or 32 registers, and 6 rows a page apart still fit an 8-way cache
 _ROWS_AHEAD = 8  # the power of two that covers a tile
+_TERMS_AHEAD = 4
 _SLAB = 256  # terms
 _CHEAP = 4  # instructions a term, up to which a tile has its full size
 _LINE = 16  # elements of padding, so that the rows of a buffer do not compete for the same cache sets
@@ -209,7 +210,11 @@ class Kernel:
             packing.append(self._over_panels([self._over_lanes(body, self.native, self.native)]))
         else:
             lanes = self.width if across <= 1 and cost([part]) <= _CHEAP else self.native
-            packing += self._over(axes, [self._over_panels([self._over_lanes(store, lanes, self.native)])])
+            # Each term's piece of the strip is too short for the hardware to fetch ahead.
+            later = substitute(value, {axes[-1]: axes[-1] + _TERMS_AHEAD})
+            is_plain = across == 1 and later.op == "load" and len(later.buffers) == 1 and lanes == self.width
+            hints = [ir.Prefetch(later.value, later.value.offset(later.args))] if is_plain else []
+            packing += self._over(axes, [self._over_panels([self._over_lanes([*hints, *store], lanes, self.native)])])
         return packed.load(*at)
 
     def _next_rows(self, term: Expr, tile: Variable) -> ir.Body:
