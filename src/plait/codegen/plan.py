@@ -19,7 +19,6 @@ from plait.ir.buffer import Buffer
 from plait.ir.expression import INT64, ONE, ZERO, DType, Expr, Variable, apply, constant, select
 from plait.runtime import MISS, OUT_OF_MEMORY, Pieces, Target, ufunc_symbol
 
-_Module = Module
 _LARGEST_STACK_BUFFER = 4096
 _LONG_WORK = 100_000  # instructions from which releasing the GIL costs nothing in comparison
 

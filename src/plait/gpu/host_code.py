@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from plait.codegen import plan
 from plait.codegen.addresses import Place
+from plait.codegen.module import Module
 from plait.codegen.writer import Operand
 from plait.gpu.analysis import may_fail
 from plait.gpu.device_code import launches, parameters
@@ -43,7 +44,7 @@ define internal void @plait_{name}(ptr %owner) {{
 
 
 def host_module(program: ir.Program) -> str:
-    module = plan._Module(program, host_target())
+    module = Module(program, host_target())
     function = _Plan(module, launches(program))
     function.read_inputs(replace(program, inputs=[*program.inputs, _CALL]))
     function.expressions.bind(ir.THREAD_COUNT, Operand(str(_THREADS)))
@@ -55,7 +56,7 @@ def host_module(program: ir.Program) -> str:
 
 
 class _Plan(plan._Function):
-    def __init__(self, module: plan._Module, kernels: list[Launch]) -> None:
+    def __init__(self, module: Module, kernels: list[Launch]) -> None:
         super().__init__(module, is_plan=True)
         self.numbers = {kernel: number for number, kernel in enumerate(kernels)}
         self.launches = self.writer.counter("0")

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from plait.runtime import Target
-from plait.runtime.machine import LLVM_LOCK, llvm, new_machine
+from plait.runtime.machine import LLVM_LOCK, _parsed, llvm, new_machine
 
 # The oldest that CUDA 13 accepts. Teams rely on its threads being scheduled independently.
 TARGET = Target("nvptx64-nvidia-cuda", "sm_75", "+ptx70", 16, has_fma=True, has_masked_memory=False)
@@ -21,7 +21,7 @@ def optimised(llvm_text: str, target: Target, level: int) -> Iterator[tuple[Any,
     with LLVM_LOCK:
         machine = _machine(target)
         header = f'target triple = "{target.triple}"\ntarget datalayout = "{machine.target_data}"\n'
-        with llvm().create_context() as context, llvm().parse_assembly(header + llvm_text, context) as module:
+        with _parsed(header + llvm_text) as module:
             module.verify()
             with llvm().create_pipeline_tuning_options(speed_level=level) as options:
                 options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
