@@ -58,6 +58,10 @@ class Combiner:
             return (bitcast(extreme | apply("negative", cast(apply("isnan", new), bits)), old.dtype),)
         if self.name == "add" and new.op == "multiply" and new.dtype.kind == "f":
             return (apply("fma", *new.args, old),)
+        if self.name == "add" and new.op == "select" and new.dtype.kind == "f":
+            condition, term, otherwise = new.args
+            if term.op == "multiply" and otherwise is constant(0, new.dtype):  # one masked instruction
+                return (select(condition, apply("fma", *term.args, old), old),)
         return (apply(_ON_BOOL.get(self.name, self.name) if old.dtype == BOOL else self.name, old, new),)
 
 
