@@ -25,7 +25,7 @@ def _import(name: str) -> Any:
     try:
         return importlib.import_module(name)
     except ImportError as error:
-        raise DeviceError(f"running on a GPU needs {name}: pip install 'plait[cuda]'") from error
+        raise DeviceError(f"running on a GPU needs {name}: run pip install '.[cuda]' in plait's clone") from error
 
 
 class _Driver:
@@ -162,7 +162,7 @@ def load_cublas() -> Any:
     try:
         return ctypes.CDLL(finder.load_nvidia_dynamic_lib("cublas").abs_path)
     except RuntimeError as error:
-        raise DeviceError("a large matrix product needs cuBLAS: pip install 'plait[cuda]'") from error
+        raise DeviceError("a large matrix product needs cuBLAS: run pip install '.[cuda]' in plait's clone") from error
 
 
 def _operand(matrix: Matrix, itemsize: int) -> tuple[int, ctypes.c_void_p, ctypes.c_int64]:
