@@ -211,3 +211,25 @@ def test_a_fork_waits_for_a_thread_that_is_inside_llvmlite(run_python):
         assert os.wait()[1] == 0
     """
     assert run_python(script) == "18.0"
+
+
+def test_ctrl_c_inside_llvmlites_lock_leaves_other_threads_free_to_compile(run_python):
+    script = """
+        import os, threading, numpy as np, plait
+        from llvmlite.binding import ffi
+
+        def interrupt():
+            if pending and threading.current_thread() is threading.main_thread():
+                raise pending.pop()
+
+        pending = [KeyboardInterrupt]
+        ffi.register_lock_callback(interrupt, lambda: None)
+        try:
+            plait.jit(lambda x: x * 3, strict=True)(np.ones(9))
+        except KeyboardInterrupt:
+            other = threading.Thread(target=lambda: print(plait.jit(lambda x: (x * 2).sum())(np.ones(9)), flush=True))
+            other.start()
+            other.join(30)
+        os._exit(0)
+    """
+    assert run_python(script) == "18.0"

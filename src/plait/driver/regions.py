@@ -31,7 +31,7 @@ from plait.driver.state import (
     quiet_errstate,
 )
 from plait.driver.variants import Variant, build_variant
-from plait.runtime import start_building_support
+from plait.runtime import start_building_support, unlocking_after_signals
 from plait.source.identity import ByCode, keep_while_alive
 
 SPECIALISED_VARIANTS = 16  # later ones assume nothing about which extents are 1 or small
@@ -118,7 +118,7 @@ class Region:
                 result = variant(function, values)
                 if result is not MISS:
                     return result
-            with compiler_lock(), collector_paused():
+            with compiler_lock(), collector_paused(), unlocking_after_signals():
                 if tried == len(self.variants):
                     variant, doubts = self._add_variant(function, values), self.doubts
                     break

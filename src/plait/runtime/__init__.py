@@ -11,7 +11,7 @@ from plait.runtime.emission import Pieces, compile_object
 from plait.runtime.entry import Slot, load_plan
 from plait.runtime.layout import DECLARATIONS, INTERRUPTED, MISS, OUT_OF_MEMORY
 from plait.runtime.loops import ufunc_symbol
-from plait.runtime.machine import Target, assembly, host_target, target_for_cpu
+from plait.runtime.machine import Target, assembly, host_target, target_for_cpu, unlocking_after_signals
 from plait.runtime.memory import MemoryStatistics, empty_pool, memory_statistics
 from plait.runtime.steps import Steps
 from plait.runtime.support import start_building_support
@@ -44,4 +44,5 @@ __all__ = [
     "start_building_support",
     "target_for_cpu",
     "ufunc_symbol",
+    "unlocking_after_signals",
 ]

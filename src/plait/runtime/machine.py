@@ -7,7 +7,7 @@ import re
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -21,10 +21,26 @@ LLVM_LOCK = threading.RLock()
 _held_for_fork = ExitStack()
 
 
+def _lock_of_llvmlite() -> Any:
+    """Any thread takes it that lets go of compiled code. None until llvmlite is loaded."""
+    return getattr(getattr(sys.modules.get("llvmlite.binding.ffi"), "lib", None), "_lock", None)
+
+
+@contextmanager
+def unlocking_after_signals() -> Iterator[None]:
+    """llvmlite takes and releases its lock in Python, so a signal's exception can leave it held for good."""
+    try:
+        yield
+    except BaseException:
+        with suppress(AttributeError, RuntimeError):  # until this thread no longer holds it
+            while True:
+                _lock_of_llvmlite()._lock.release()
+        raise
+
+
 def _before_fork() -> None:
-    """llvmlite has a lock of its own, which any thread takes that lets go of compiled code."""
     LLVM_LOCK.acquire()
-    if lock := getattr(getattr(sys.modules.get("llvmlite.binding.ffi"), "lib", None), "_lock", None):
+    if lock := _lock_of_llvmlite():
         _held_for_fork.enter_context(lock)
 
 
