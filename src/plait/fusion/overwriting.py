@@ -10,7 +10,7 @@ from dataclasses import replace
 from plait.fusion.usage import Usage
 from plait.ir import statement as ir
 from plait.ir.buffer import Buffer
-from plait.ir.expression import TRUE, ZERO
+from plait.ir.expression import TRUE
 from plait.ir.rewrite import Renaming
 
 
@@ -21,7 +21,7 @@ def overwrite_carried_arrays(program: ir.Program) -> ir.Program:
     blocks = [program.body, *(block for each in usage.position for block in each.blocks())]
     binds = {each: block for block in blocks for each in block if isinstance(each, ir.Bind)}
     for bind, block in binds.items():
-        for reference, window in zip(bind.references, bind.operands) if usage.loops[bind] else ():
+        for reference, window in _pairs(bind) if usage.loops[bind] else ():
             if _may_replace(reference, window, bind, block, usage) and _is_sole_owner(reference, bind, binds, usage):
                 renaming.add(window.buffer, reference)
 
@@ -29,7 +29,7 @@ def overwrite_carried_arrays(program: ir.Program) -> ir.Program:
         result: ir.Body = []
         for each in body:
             if isinstance(each, ir.Bind):
-                kept = [pair for pair in zip(each.references, each.operands) if pair[1].buffer not in renaming.buffers]
+                kept = [pair for pair in _pairs(each) if pair[1].buffer not in renaming.buffers]
                 references, operands = zip(*kept) if kept else ((), ())
                 result += [replace(each, references=references, operands=operands)] if kept else []
             elif isinstance(each, ir.Store) and each.buffers[0] in renaming.buffers:
@@ -44,7 +44,7 @@ def overwrite_carried_arrays(program: ir.Program) -> ir.Program:
 def _is_handed_over(window: ir.Window, bind: ir.Bind, usage: Usage) -> bool:
     """Whether the window is all of an array that was made for this run of the statement, and is never used again."""
     source = window.buffer
-    if source.kind != "local" or window != (source, ZERO, source.shape, source.strides):
+    if source.kind != "local" or not window.is_whole:
         return False
     made = [each for each in usage.position if isinstance(each, ir.Declare) and each.buffer is source]
     touching = [each for each in usage.position if source in ir.buffers_touched(each)]

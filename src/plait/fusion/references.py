@@ -19,10 +19,6 @@ from plait.ir.rewrite import Renaming
 _LARGEST_COPIED = 64
 
 
-def _whole(buffer: Buffer) -> ir.Window:
-    return ir.Window(buffer, ZERO, buffer.shape, buffer.strides)
-
-
 def swap_instead_of_copying_back(program: ir.Program) -> ir.Program:
     usage = Usage(program)
     made = {each.buffers[0]: each for each in usage.position if isinstance(each, ir.Store) and each.defines}
@@ -65,10 +61,10 @@ def _swapping(body: ir.Body, swaps: dict[ir.Statement, ir.Store], usage: Usage) 
             is_declared = any(isinstance(each, ir.Declare) and each.buffer is old for each in body)
             is_confined = around.issuperset(each for each in usage.position if old in ir.buffers_touched(each))
             if is_declared and is_confined and not any(old in each.written() for each in later & swaps.keys()):
-                before.append(ir.Bind((_whole(old),), (reference,), old.serial))
+                before.append(ir.Bind((ir.Window.of(old),), (reference,), old.serial))
                 continue
             axes = tuple(map(index.axis, old.shape))
-            before.append(ir.Bind((_whole(old),), (reference,), next(serials)))
+            before.append(ir.Bind((ir.Window.of(old),), (reference,), next(serials)))
             copy = ir.Store((old,), old.locate(axes), (reference.load(*axes),), None, axes, old.shape)
             after.append(replace(copy, lines=statement.lines))
         result += map(successors, [*before, *map(renaming, _with_swaps([statement], swaps, renaming.buffers)), *after])
@@ -85,7 +81,7 @@ def _with_swaps(body: ir.Body, swaps: dict[ir.Statement, ir.Store], references: 
             result += [
                 ir.Declare(new),
                 swaps[statement],
-                ir.Bind((_whole(new),), (references[statement.written()[0]],), new.serial),
+                ir.Bind((ir.Window.of(new),), (references[statement.written()[0]],), new.serial),
             ]
         else:
             result.append(statement.map_blocks(lambda block: _with_swaps(block, swaps, references)))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from plait.ir.buffer import Buffer, Shape
 from plait.ir.combiner import Combiner
-from plait.ir.expression import TRUE, Expr, Variable, walk
+from plait.ir.expression import TRUE, ZERO, Expr, Variable, walk
 
 THREAD_COUNT = Variable("threads")  # bound at the entry of every plan
 
@@ -173,6 +173,15 @@ class Window(NamedTuple):
     offset: Expr
     shape: Shape
     strides: Shape
+
+    @classmethod
+    def of(cls, buffer: Buffer) -> Window:
+        """All of the buffer."""
+        return cls(buffer, ZERO, buffer.shape, buffer.strides)
+
+    @property
+    def is_whole(self) -> bool:
+        return self == Window.of(self.buffer)
 
     def expressions(self) -> tuple[Expr, ...]:
         return (self.offset, *self.shape, *self.strides)

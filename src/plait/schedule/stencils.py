@@ -104,7 +104,7 @@ def _carried_versions(body: ir.Body) -> dict[Buffer, Version] | None:
         pairs = list(zip(bind.references, bind.operands))
         for reference, window in pairs:
             source = window.buffer
-            is_whole = window == (source, ZERO, source.shape, source.strides) and source.is_dense
+            is_whole = window.is_whole and source.is_dense
             if not is_whole or (reference.shape, reference.strides) != (source.shape, source.strides):
                 return None
             if reference.order != source.order or len(source.shape) < 2:

@@ -12,7 +12,7 @@ from plait.ir.aliasing import Aliases
 from plait.ir.bounds import slope
 from plait.ir.buffer import Buffer
 from plait.ir.expression import ZERO, Expr, Variable, walk
-from plait.ir.rewrite import rebuild
+from plait.ir.rewrite import replacing
 from plait.schedule.loops import Nest, certain_parts, declared_in, map_loops
 
 
@@ -29,8 +29,7 @@ def _successors(binds: list[ir.Bind], made: set[object]) -> dict[Buffer, Buffer]
     """For each carried array, the new one that takes its place whole."""
     pairs = [pair for bind in binds for pair in zip(bind.references, bind.operands)]
     for old, new in pairs:
-        is_whole = new == ir.Window(new.buffer, ZERO, new.buffer.shape, new.buffer.strides)
-        if not (is_whole and new.buffer in made and (old.shape, old.strides) == (new.shape, new.strides)):
+        if not (new.is_whole and new.buffer in made and (old.shape, old.strides) == (new.shape, new.strides)):
             return None
     return {old: new.buffer for old, new in pairs}
 
@@ -110,12 +109,7 @@ def _interchanged(steps: ir.For, aliases: Aliases) -> ir.If | None:
 
 
 def _in_cells(body: ir.Body, cells: dict[Expr, Buffer]) -> ir.Body:
-    done = {place: cell.load() for place, cell in cells.items()}
-
-    def change(value: Expr) -> Expr:
-        if value not in done:
-            done[value] = rebuild(value, tuple(map(change, value.args))) if value.buffers and value.args else value
-        return done[value]
+    change = replacing({place: cell.load() for place, cell in cells.items()})
 
     def moved(statement: ir.Statement) -> ir.Statement:
         if isinstance(statement, ir.Store) and statement.buffers[0].load(*statement.indices) in cells:

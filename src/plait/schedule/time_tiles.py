@@ -16,6 +16,7 @@ from plait.ir.aliasing import Aliases
 from plait.ir.buffer import Buffer
 from plait.ir.expression import INT64, ZERO, Expr, Variable, apply, constant, node, product, serials
 from plait.ir.rewrite import Copier, relocated
+from plait.schedule.loops import CACHE_LINE
 from plait.schedule.stencils import Stage, Stencil, Version
 from plait.schedule.tiles import Cut, pieces_of, rounded_up
 
@@ -24,7 +25,6 @@ _CACHED_BYTES, _BYTES_TIMES_STEPS = 8 << 20, 240 << 20
 _RING_BYTES = 4 << 20  # for each thread
 _NARROWEST_ROW = 1024  # bytes
 _FEWEST_STEPS, _MOST_STEPS = 3, 24
-_CACHE_LINE = 64
 _BANDS_PER_THREAD = 2
 _OVERLAP = 8  # a band is at least so many times as tall as what it adds on one side
 
@@ -65,7 +65,7 @@ class _Tiles:
             shape, last = list(array.shape), array.order[-1]
             shape[array.order[0]] = constant(self.depth)
             if not shape[last].is_constant:
-                shape[last] = rounded_up(shape[last], _CACHE_LINE // array.dtype.itemsize)
+                shape[last] = rounded_up(shape[last], CACHE_LINE // array.dtype.itemsize)
             order = [0, *(axis + 1 for axis in array.order)]
             self.rings[array] = Buffer(array.name, array.dtype, [self.steps + self.oldest, *shape], order)
 
@@ -96,7 +96,7 @@ class _Tiles:
         ]
         ends = self.band.start - self.lag, self.band.stop + self.lag
         band: ir.Body = [*map(ir.Declare, self.rings.values()), ir.For(sweep, self.sweep, *ends, generated=True)]
-        windows = tuple(ir.Window(each, ZERO, each.shape, each.strides) for each in results.values())
+        windows = tuple(map(ir.Window.of, results.values()))
         body: ir.Body = [
             ir.Let(self.steps, batch.stop - batch.start),
             *map(ir.Declare, results.values()),

@@ -28,12 +28,12 @@ from plait.ir.expression import (
     Variable,
     apply,
     cast,
-    constant,
     select,
     terms,
     walk,
 )
 from plait.ir.rewrite import Copier, Substitution, rebuild
+from plait.schedule.blocking import Blocks
 from plait.schedule.loops import certain_parts, declared_in, is_straight, map_loops, variables_in
 
 _BLOCK = 256  # trips; one negative index sends them all to the scalar loop
@@ -77,8 +77,7 @@ def _base_and_shift(index: Expr) -> tuple[Expr, int]:
 
 class _Indices:
     def __init__(self, loop: ir.For, aliases: Aliases) -> None:
-        self.loop, self.block = loop, Variable("block", INT64, ZERO)
-        self.start = loop.start + self.block * _BLOCK
+        self.loop, self.blocks = loop, Blocks(loop, _BLOCK)
         self.shifts: defaultdict[tuple[Expr, Expr], list[int]] = defaultdict(list)  # by base and extent
         self.kept: dict[Expr, Expr] = {}  # for a base that is computed, its place in a buffer
         self.usual: dict[Expr, Expr] = {}
@@ -110,7 +109,7 @@ class _Indices:
         if cost([base]) > _DEAREST_INDEX:
             return
         if base.op != "load" and base not in self.kept:
-            self.kept[base] = Buffer("index", base.dtype, [constant(_BLOCK)]).load(self.loop.variable - self.start)
+            self.kept[base] = self.blocks.buffer("index", base.dtype).load(self.blocks.place)
         self.shifts[base, extent].append(shift)
         self.usual[clamp] = cast(self.kept.get(base, base), INT64) + shift
         self.usual[cast(wrapped, UINT64) < cast(extent, UINT64)] = TRUE
@@ -138,20 +137,18 @@ class _Indices:
             outside |= (base < max(-min(shifts), limits.min)) | (base > cast(highest, base.dtype))
             no_room |= top < 0
         tests.append(ir.Store((unusual,), (), (outside,), ANY))
-        stop = apply("minimum", self.start + _BLOCK, loop.stop)
-        whole_vectors = self.start + apply("bitwise_and", stop - self.start, -loop.lanes)
-        vectors = replace(loop, start=self.start, tail=0, repeats=False)
+        start, stop = self.blocks.start, self.blocks.stop
+        whole_vectors = start + apply("bitwise_and", stop - start, -loop.lanes)
+        vectors = replace(loop, start=start, tail=0, repeats=False)
         body = [
-            *(ir.Declare(at.value) for at in self.kept.values()),
             ir.Declare(unusual),
             ir.Store((unusual,), (), (no_room,)),
             Copier({}).statement(replace(vectors, body=tests, stop=whole_vectors)),
-            ir.Let(middle, select(unusual.load(), self.start, whole_vectors)),
+            ir.Let(middle, select(unusual.load(), start, whole_vectors)),
             Copier({}).statement(replace(vectors, body=self._usual_body(), stop=middle)),
             replace(loop, start=middle, stop=stop, lanes=1, tail=0, repeats=False),
         ]
-        count = apply("right_shift", loop.stop - loop.start + _BLOCK - 1, _BLOCK.bit_length() - 1)
-        return ir.For(body, self.block, ZERO, count, generated=True, lines=loop.lines)
+        return self.blocks.around(body)
 
 
 def _does_nothing(store: ir.Store) -> bool:

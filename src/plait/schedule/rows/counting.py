@@ -15,7 +15,7 @@ from plait.ir.combiner import ADD
 from plait.ir.expression import BOOL, INT32, INT64, TRUE, ZERO, Expr, Variable, apply, branch, cast, constant
 from plait.ir.rewrite import Copier, substitute
 from plait.schedule.blocking import Blocks
-from plait.schedule.loops import has_loop, in_runs, variables_in
+from plait.schedule.loops import declared_in, has_loop, in_runs, variables_in
 from plait.schedule.rows.equal_values import mask_and_values, may_vary
 from plait.schedule.rows.inspections import Inspector, improving_rows, starting_at, with_inspections
 
@@ -40,10 +40,9 @@ def _counting(rows: ir.For, inspector: Inspector) -> ir.Body | None:
     mask = substitute(factors[0], {inner.variable: position - start})
     wanted = inner.stop.args[0] if inner.stop.op == "select" else TRUE
     inside, written = variables_in(rows), inspector.aliases.of_all(ir.buffers_written(rows.body))
-    own = {each.buffer for each in ir.every_statement(rows.body) if isinstance(each, ir.Declare)}
     if mask.variables & inside or (mask.buffers | start.buffers) & written:
         return None
-    if (wanted.variables | start.variables) & inside != {rows.variable} or wanted.buffers & own:
+    if (wanted.variables | start.variables) & inside != {rows.variable} or wanted.buffers & declared_in(rows.body):
         return None
     if not inspector.is_steady([values]):
         return None
